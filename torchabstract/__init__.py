@@ -1,0 +1,6 @@
+"""Prove how far each input can move a ReLU network, and remove inputs with a certified error."""
+
+import lazy_loader
+
+# Names load on first use, so `torchabstract --help` does not wait for torch. __init__.pyi lists them.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,63 @@
+"""What every method is asked and what it answers."""
+
+import math
+import time
+from dataclasses import dataclass
+from enum import StrEnum
+
+from torch import Tensor
+
+
+class Status(StrEnum):
+    """Why the work on an interval stopped. The interval is valid in every case."""
+
+    CLOSED = "closed"  # upper ≤ (1 + rtol)·lower + atol
+    DECIDED = "decided"  # the interval lies on one side of the threshold
+    TIMEOUT = "timeout"
+    MEMORY = "memory"  # the memory cap kept the bound from closing
+    LOOSE = "loose"  # the method has finished, and more time would not close the gap
+    INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """The largest |row · (f(x) − f(x'))| over the rows of `outputs`, for x, x' that differ only on `columns`.
+
+    x lies in the domain. So does x', within the step limits of x, unless `fill` is given: then x' equals
+    `fill` on `columns`, and neither integrality, one-hot groups nor step limits bind it there.
+    `signed` drops the absolute value; for one column without `fill` it also takes x ≥ x' on that column.
+    """
+
+    columns: tuple[int, ...]
+    outputs: Tensor  # (rows, n_outputs), float64
+    fill: Tensor | None = None  # (len(columns),), float64
+    signed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """lower ≤ the true value ≤ upper in exact arithmetic, and the pair in `witness` reaches lower."""
+
+    lower: float
+    upper: float
+    witness: Tensor  # (2, n_inputs), float64 on the CPU: x, then x'
+    status: Status
+
+
+@dataclass(frozen=True)
+class Stop:
+    """When a method may stop working on a question."""
+
+    deadline: float  # on the clock of time.monotonic()
+    rtol: float = 0.01
+    atol: float = 0.0
+    prove: float = -math.inf  # it is enough to show upper ≤ prove
+    refute: float = math.inf  # it is enough to show lower > refute
+
+    def remaining(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def status(self, lower: float, upper: float, otherwise: Status = Status.TIMEOUT) -> Status:
+        if upper <= lower + self.rtol * abs(lower) + self.atol:
+            return Status.CLOSED
+        return Status.DECIDED if upper <= self.prove or lower > self.refute else otherwise
