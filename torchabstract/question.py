@@ -4,8 +4,12 @@ import math
 import time
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
+import torch
 from torch import Tensor
+
+from .errors import ArgumentError
 
 
 class Status(StrEnum):
@@ -61,3 +65,21 @@ class Stop:
         if upper <= lower + self.rtol * abs(lower) + self.atol:
             return Status.CLOSED
         return Status.DECIDED if upper <= self.prove or lower > self.refute else otherwise
+
+
+def output_rows(output: Any, n_outputs: int) -> Tensor:
+    """The public `output` argument (an index, a weight vector, or None for all) as rows of weights."""
+    if output is None:
+        return torch.eye(n_outputs, dtype=torch.float64, device="cpu")
+    expected = f"an index below {n_outputs}, a vector of {n_outputs} finite weights, or None"
+    try:
+        weights = torch.as_tensor(output, dtype=torch.float64, device="cpu").detach()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ArgumentError(f"output is {output!r}; give {expected}") from error
+    if weights.shape == (n_outputs,) and weights.isfinite().all():
+        return weights[None].clone()
+    if weights.ndim or isinstance(output, bool | float) or weights.item() not in range(-n_outputs, n_outputs):
+        raise ArgumentError(f"output is {output!r}; give {expected}")
+    row = torch.zeros(1, n_outputs, dtype=torch.float64, device="cpu")
+    row[0, int(weights)] = 1
+    return row

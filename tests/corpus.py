@@ -1,0 +1,9 @@
+"""Where the optional corpus of real networks lies. Tests that need it skip without it."""
+
+from pathlib import Path
+
+import pytest
+
+CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+NAMES = sorted(path.stem for path in CORPUS.glob("*.onnx"))
+needs_corpus = pytest.mark.skipif(not NAMES, reason="no corpus beside the checkout")
