@@ -1,0 +1,97 @@
+"""Turning the arguments of Domain into checked tensors."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import ArgumentError, DomainError
+from .names import checked_names, position, quote
+from .one_hot import checked_groups, tighten
+
+
+def checked_fields(
+    lower: Any, upper: Any, names: Any, integer: Any, one_hot: Any, step: Any
+) -> dict[str, Any]:
+    """The attributes of a Domain. They share no memory with the arguments."""
+    lower, upper = as_numbers(lower, "lower"), as_numbers(upper, "upper")
+    count = next((len(side) for side in (lower, upper) if side.ndim), None)
+    if count is None:
+        count = len(names) if hasattr(names, "__len__") else 1
+    lower, upper = _per_input(lower, count, "lower"), _per_input(upper, count, "upper")
+    names = checked_names(names, count)
+    positions = {name: i for i, name in enumerate(names)}
+    integer, step = _flags(integer, count), _steps(step, positions)
+    groups = checked_groups(one_hot, positions)
+    grouped = torch.zeros_like(integer)
+    grouped[[i for group in groups.values() for i in group.columns]] = True
+    integer |= grouped
+
+    def refuse(wrong: Tensor, reason: str) -> None:
+        for i in wrong.nonzero().flatten().tolist():
+            limit = f" and step {step[i].item()}" if step[i] != math.inf else ""
+            span = f"[{lower[i].item()}, {upper[i].item()}]"
+            raise DomainError(f"input {quote(names[i])} has range {span}{limit}: {reason}")
+
+    refuse(~(lower.isfinite() & upper.isfinite()), "both ends must be finite numbers")
+    refuse(lower > upper, "lower is above upper; swap them")
+    refuse(~(step >= 0), "a step cannot be negative or NaN")
+    refuse(grouped & ((lower < 0) | (upper > 1)), "a one-hot column must lie within [0, 1]")
+    refuse(grouped & (step < 1) & (lower < upper), "a one-hot column takes no step limit")
+    refuse(integer & (lower.ceil() > upper.floor()), "it is an integer, but no whole number lies there")
+    lower = torch.where(integer, lower.ceil(), lower) + 0.0  # adding zero turns -0.0 into 0.0
+    upper = torch.where(integer, upper.floor(), upper) + 0.0
+    step = torch.where(integer, step.floor(), step)
+    for name, group in groups.items():
+        tighten(name, group, lower, upper)
+    step[grouped & (lower < upper)] = math.inf
+    return {
+        "lower": lower,
+        "upper": upper,
+        "names": names,
+        "integer": integer,
+        "one_hot": groups,
+        "step": step,
+    }
+
+
+def as_numbers(values: Any, what: str) -> Tensor:
+    """Numbers in any container as a new float64 tensor on the CPU."""
+    if isinstance(values, Tensor) and not values.is_complex():
+        return values.detach().to("cpu", torch.float64, copy=True)
+    try:
+        if values is None or np.asarray(values).dtype.kind not in "biufO":
+            raise TypeError
+        return torch.from_numpy(np.array(values, dtype=np.float64))
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        raise DomainError(f"{what} is {quote(values)}; give real numbers") from error
+
+
+def _per_input(values: Tensor, count: int, what: str) -> Tensor:
+    if values.ndim > 1:
+        raise DomainError(f"{what} has shape {tuple(values.shape)}; flatten it to one value for each input")
+    if values.ndim and len(values) != count:
+        raise DomainError(f"{what} has {len(values)} values for {count} inputs; give one for each input")
+    return values.expand(count).clone()
+
+
+def _flags(integer: Any, count: int) -> Tensor:
+    flags = _per_input(as_numbers(False if integer is None else integer, "integer"), count, "integer")
+    if not ((flags == 0) | (flags == 1)).all():
+        raise DomainError(f"integer is {quote(integer)}; give one bool for each input")
+    return flags.bool()
+
+
+def _steps(step: Any, positions: Mapping[str, int]) -> Tensor:
+    if isinstance(step, Mapping):
+        try:
+            limits = {position(key, positions): limit for key, limit in step.items()}
+        except ArgumentError as error:
+            raise DomainError(f"step: {error}") from error
+        step = [limits.get(i) for i in range(len(positions))]
+    if isinstance(step, list | tuple):
+        step = [math.inf if limit is None else limit for limit in step]
+    return _per_input(as_numbers(math.inf if step is None else step, "step"), len(positions), "step")

@@ -1,0 +1,67 @@
+"""Input names: checking them, and finding the input that a user means."""
+
+import difflib
+import operator
+import reprlib
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..errors import ArgumentError, DomainError
+
+
+def listing(names: Iterable[Any], most: int = 8) -> str:
+    """The first few names, quoted, for a message."""
+    shown = [quote(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def quote(value: Any) -> str:
+    """repr(value), cut short enough for a message."""
+    short = reprlib.Repr()
+    short.maxstring = short.maxother = 80
+    return short.repr(value)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a word that is not among the known ones."""
+    known = list(known)
+    close = difflib.get_close_matches(word[:100], known, n=1)
+    return f"did you mean {quote(close[0])}?" if close else f"choose from {listing(known)}"
+
+
+def checked_names(names: Any, count: int) -> tuple[str, ...]:
+    if names is None:
+        return tuple(f"x{i}" for i in range(count))
+    if isinstance(names, str | set | frozenset) or not isinstance(names, Iterable):
+        raise DomainError(f"names is {quote(names)}; give a list with one name for each input")
+    result = tuple(checked_name(name) for name in names)
+    if len(result) != count:
+        raise DomainError(f"there are {len(result)} names for {count} inputs; give one name for each input")
+    if repeated := [name for name, times in Counter(result).items() if times > 1]:
+        raise DomainError(f"more than one input is named {listing(repeated)}; names must differ")
+    return result
+
+
+def checked_name(name: Any) -> str:
+    text = str(name)
+    if not text.strip() or any("\ud800" <= letter <= "\udfff" for letter in text):
+        raise DomainError(f"{quote(text)} cannot be a name; give valid text that is not blank")
+    return text
+
+
+def position(key: Any, positions: Mapping[str, int]) -> int:
+    """The column that a name or a position stands for. Negative positions count from the end."""
+    if isinstance(key, str):
+        if key not in positions:
+            raise ArgumentError(f"no input is named {quote(key)}; {suggestion(key, positions)}")
+        return positions[key]
+    try:
+        index = operator.index(key)
+    except TypeError:
+        index = None
+    if index is None or isinstance(key.item() if hasattr(key, "item") else key, bool):
+        raise ArgumentError(f"{quote(key)} is neither the name nor the position of an input")
+    if not -len(positions) <= index < len(positions):
+        raise ArgumentError(f"there is no input {quote(index)}; positions run from 0 to {len(positions) - 1}")
+    return index % len(positions)

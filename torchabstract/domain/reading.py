@@ -1,0 +1,51 @@
+"""Reading users' files within a size limit."""
+
+import json
+import os
+from collections import Counter
+from typing import Any
+
+from ..errors import FileError
+from .names import listing
+
+FilePath = str | os.PathLike[str]
+
+MAX_BYTES = 256 * 2**20
+
+
+def read_bytes(path: FilePath, limit: int = MAX_BYTES) -> bytes:
+    try:
+        with open(os.fspath(path), "rb") as file:
+            # A pipe has no size to ask for, so the read is limited as well.
+            too_large = os.fstat(file.fileno()).st_size > limit
+            content = b"" if too_large else file.read(limit + 1)
+    except (OSError, ValueError, TypeError) as error:
+        raise FileError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    if too_large or len(content) > limit:
+        raise FileError(f"{path} is larger than the limit of {limit // 2**20} MiB for this kind of file")
+    return content
+
+
+def read_text(path: FilePath, limit: int = MAX_BYTES) -> str:
+    try:
+        return read_bytes(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise FileError(f"{path}, line {line}, is not UTF-8 text; save the file as UTF-8") from error
+
+
+def read_json(path: FilePath, limit: int = MAX_BYTES) -> Any:
+    """Parse a JSON file. A repeated key is an error, where json alone would keep the last value."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(item := dict(pairs)) < len(pairs):
+            repeated = [key for key, times in Counter(key for key, _ in pairs).items() if times > 1]
+            raise FileError(f"{path} gives {listing(repeated)} twice in one object; keep one")
+        return item
+
+    try:
+        return json.loads(read_bytes(path, limit), object_pairs_hook=unique)
+    except RecursionError as error:
+        raise FileError(f"{path} is nested too deeply to be read as JSON") from error
+    except ValueError as error:
+        raise FileError(f"{path} is not valid JSON in UTF-8: {error}") from error

@@ -1,0 +1,28 @@
+"""Directed rounding of float64 values to a model's input dtype."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def round_down(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """The largest value of dtype at or below each value, as float64."""
+    if not dtype.is_floating_point:
+        return values.floor()
+    nearest = values.to(dtype)
+    below = torch.nextafter(nearest, torch.full_like(nearest, -math.inf))
+    return torch.where(nearest.double() > values, below, nearest).double()
+
+
+def round_up(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """The smallest value of dtype at or above each value, as float64."""
+    return 0.0 - round_down(-values, dtype)
+
+
+def spacing(size: Tensor, dtype: torch.dtype) -> Tensor:
+    """A bound on the gap between neighbouring values of dtype up to size in magnitude."""
+    if not dtype.is_floating_point:
+        return torch.ones_like(size)
+    info = torch.finfo(dtype)
+    return info.eps * size.clamp(min=info.tiny)
