@@ -1,0 +1,48 @@
+"""What the commands print. Results go to standard output, and everything else to standard error."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from ..files import write_atomically
+from ..text import json_text, printable
+
+INTERRUPTED = 130
+"""The exit status after Ctrl-C, as shells report it."""
+
+
+def say(message: str, *, err: bool = True) -> None:
+    """Print text that may quote a user's file."""
+    click.echo("\n".join(map(printable, message.split("\n"))), err=err)
+
+
+def publish(text: str, data: Callable[[], dict[str, Any]], json_path: str | None) -> None:
+    """Write data() where --json says, and print text: on standard error if the JSON takes standard output."""
+    try:
+        if json_path == "-":
+            click.echo(json_text(data()), nl=False)
+        elif json_path:
+            write_atomically(json_path, json_text(data()))
+    finally:
+        say(text, err=json_path == "-")
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """A callback for (done, total) that draws a bar, or None if standard error is not a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = (label, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    console = Console(stderr=True)
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=4
+    ) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

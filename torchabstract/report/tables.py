@@ -1,0 +1,89 @@
+"""A report as a table for the terminal, a spreadsheet or pandas."""
+
+import csv
+import io
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from .entry import Entry
+from .optional import require
+from ..text import down, plain, printable, table, up
+from .wording import VERDICTS, digits, output_name
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from .report import Report
+
+_BAR = 20
+
+
+def as_text(report: "Report", verdicts: Mapping[str, str]) -> str:
+    shown, scale = digits(report), bar_scale(report)
+    header = ["input", "lower", "upper", "verdict" if verdicts else "status", ""]
+    rows = [
+        [
+            entry.name,
+            down(entry.lower, shown),
+            up(entry.upper, shown),
+            VERDICTS[verdicts[entry.name]] if verdicts else entry.status,
+            _bar(entry, scale),
+        ]
+        for entry in report.ranked()
+    ]
+    statuses = Counter(row[3] for row in rows)
+    counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
+    at = "" if report.threshold is None else f" at threshold {plain(report.threshold)}"
+    lines = [
+        f"How far each input can move {output_name(report.output, report.logits)}",
+        "",
+        table(header, rows, right=["lower", "upper"]),
+        "",
+        f"{counts or 'No inputs'}{at} in {report.seconds:.2f} s. A witness reaches lower; upper is proved.",
+        f"The model's own floating-point rounding can add at most {up(report.rounding, 2)}.",
+        *(f"Note: {printable(note)}" for note in report.notes),
+    ]
+    return "\n".join(lines)
+
+
+def bar_scale(report: "Report") -> float:
+    """The largest finite bound, or 1 if all are zero."""
+    ends = [end for entry in report for end in (entry.lower, entry.upper) if math.isfinite(end)]
+    return max(ends, default=0.0) or 1.0
+
+
+def _bar(entry: Entry, scale: float) -> str:
+    reached, proved = (round(_BAR * min(max(end / scale, 0), 1)) for end in (entry.lower, entry.upper))
+    return "#" * reached + "." * (proved - reached)
+
+
+def _columns(entries: list[Entry], verdicts: Mapping[str, str]) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {
+        "name": [entry.name for entry in entries],
+        "lower": [entry.lower for entry in entries],
+        "upper": [entry.upper for entry in entries],
+        "status": [str(entry.status) for entry in entries],
+    }
+    return columns | ({"verdict": [verdicts[entry.name] for entry in entries]} if verdicts else {})
+
+
+def as_csv(report: "Report", verdicts: Mapping[str, str]) -> str:
+    columns = _columns(report.ranked(), verdicts)
+    columns["name"] = [_inert(name) for name in columns["name"]]
+    buffer = io.StringIO()
+    # Quoting all text keeps a semicolon in a name from starting a cell where that is the separator.
+    writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows([columns, *zip(*columns.values(), strict=True)])
+    return buffer.getvalue()
+
+
+def _inert(name: str) -> str:
+    """A leading apostrophe makes a spreadsheet take a formula as text."""
+    name = printable(name)
+    return f"'{name}" if name.lstrip().startswith(tuple("=+-@＝＋－＠")) else name
+
+
+def as_dataframe(report: "Report", verdicts: Mapping[str, str]) -> "DataFrame":
+    return require("pandas", extra="pandas").DataFrame(_columns(list(report), verdicts)).set_index("name")
