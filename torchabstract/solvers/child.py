@@ -1,0 +1,104 @@
+"""Running an outside solver in a process of its own, which is killed if it overruns its deadline."""
+
+import contextlib
+import ctypes
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import IO, Any
+
+from ..errors import SolverError
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Child:
+    """A process that starts on the first call, serves later ones, and does not outlive the `with` block."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._kill()
+
+    def call(self, function: Callable[..., None], *args: Any, deadline: float) -> list[Any]:
+        """Run function(emit, *args) and return what it has passed to emit by the deadline.
+
+        A crash of the solver reads like a timeout: the list lacks the final message. An exception comes
+        back as a SolverError. The function's module should not import torch, which takes seconds.
+        """
+        self._process = self._process or _start()
+        messages: list[tuple[str, Any]] = []
+        # In a thread, because a pipe blocks on writing as well as on reading.
+        talk = threading.Thread(target=_exchange, args=(self._process, (function, args), messages))
+        talk.start()
+        try:
+            talk.join(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
+        finally:
+            if not messages or messages[-1][0] != "end":
+                self._process.kill()
+                talk.join()
+                self._kill()
+        for kind, content in messages:
+            if kind == "error":
+                raise SolverError(content)
+        return [content for kind, content in messages if kind == "value"]
+
+    def _kill(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            # Leaving the block closes the pipes and reaps the process. Marabou segfaults on a gentler signal.
+            with contextlib.suppress(BrokenPipeError), process:
+                process.kill()
+            process.wait()
+
+
+def _start() -> "subprocess.Popen[bytes]":
+    # Not multiprocessing: it would run the user's main script again, and refuses to start from its own workers.
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+        start_new_session=True,  # Ctrl-C reaches the parent alone
+    )
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    pickle.dump(message, pipe)
+    pipe.flush()
+
+
+def _exchange(process: "subprocess.Popen[bytes]", job: object, messages: list[tuple[str, Any]]) -> None:
+    assert process.stdin and process.stdout
+    with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):  # the process has died
+        _send(process.stdin, job)
+        while not messages or messages[-1][0] != "end":
+            messages.append(pickle.load(process.stdout))
+
+
+def _serve() -> None:
+    if sys.platform == "linux":  # die with a parent that is killed before it can clean up
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # solvers print from C++
+    while True:
+        function, args = pickle.load(sys.stdin.buffer)
+        try:
+            function(lambda value: _send(replies, ("value", value)), *args)
+        except Exception as error:
+            _send(replies, ("error", str(error) if isinstance(error, SolverError) else f"solver: {error!r}"))
+        _send(replies, ("end", None))
+
+
+if __name__ == "__main__":
+    _serve()
