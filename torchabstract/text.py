@@ -49,7 +49,7 @@ def _escaped(letter: str) -> str:
 
 
 def shortened(text: str, width: int) -> str:
-    """printable(text) within a width in character cells, cut in the middle, as names often differ at the end."""
+    """printable(text) within a width in cells. The cut is in the middle: names often differ at the end."""
     from rich.cells import cell_len, set_cell_size
 
     text = printable(text)

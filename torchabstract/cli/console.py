@@ -1,6 +1,8 @@
 """What the commands print. Results go to standard output, and everything else to standard error."""
 
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -46,3 +48,33 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
     ) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+class CtrlC:
+    """Within `with`, a first Ctrl-C makes `progress` stop the search with its bounds. A second aborts."""
+
+    def __init__(self, draw: Callable[[int, int], None] | None, *, enabled: bool = True) -> None:
+        self.pressed = False
+        self._draw = draw
+        # A job that was started with Ctrl-C ignored stays so, and only the main thread may set a handler.
+        usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        self._enabled = enabled and usual and threading.current_thread() is threading.main_thread()
+
+    def __enter__(self) -> "CtrlC":
+        if self._enabled:
+            signal.signal(signal.SIGINT, self._press)
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        if self._enabled:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def _press(self, *details: object) -> None:
+        self.pressed = True
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def progress(self, done: int, total: int) -> None:
+        if self.pressed:
+            raise StopIteration
+        if self._draw:
+            self._draw(done, total)

@@ -26,7 +26,7 @@ class Amount(click.ParamType):
         return number
 
 
-def _parse_output(ctx: click.Context, param: click.Parameter, text: str | None) -> int | list[float] | None:
+def parse_output(ctx: click.Context, param: click.Parameter, text: str | None) -> int | list[float] | None:
     try:
         if text is None:
             return None
@@ -42,7 +42,7 @@ model = click.argument("model_path", metavar="MODEL", type=InputFile())  # model
 output = click.option(  # output: int | list[float] | None
     "--output",
     metavar="K|W,W,...",
-    callback=_parse_output,
+    callback=parse_output,
     help="An output's index, or a weight for each output.  [default: the worst of all outputs]",
 )
 
@@ -97,6 +97,7 @@ _DOMAIN = [
         "--columns", metavar="LIST", multiple=True, help="The table's inputs, in the model's order."
     ),
     click.option("--target", metavar="LIST", multiple=True, help="The table's columns that are not inputs."),
+    click.option("--header", metavar="LINE", type=int, help="The table's header line; 0 if it has none."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The table's decimal mark, if ambiguous."),
     click.option(
         "--encoding", metavar="NAME", help="The table's encoding, such as cp1252.  [default: UTF-8]"

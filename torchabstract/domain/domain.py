@@ -12,11 +12,12 @@ from torch import Tensor
 
 from ..errors import ArgumentError, DomainError
 from ..files import write_atomically
-from . import json_format, rounding
+from . import json_format, rounding, tables, vnnlib
 from .fields import checked_fields
-from .names import position, quote, suggestion
+from .matching import match
+from .names import as_list, position, quote, suggestion
 from .one_hot import OneHot
-from .reading import FilePath, read_json
+from .reading import FilePath, read_json, read_text
 
 MAX_FILE_BYTES = 32 * 2**20
 
@@ -61,11 +62,45 @@ class Domain:
 
     @classmethod
     def load(cls, path: FilePath) -> "Domain":
-        """Read a domain from a JSON file, or from a VNN-LIB 1 file whose name ends in .vnnlib."""
+        """Read a JSON file, or a VNN-LIB 1 file whose name ends in .vnnlib or .vnnlib.gz."""
         try:
+            if str(path).lower().endswith((".vnnlib", ".vnnlib.gz")):
+                return cls(**vnnlib.arguments(read_text(path, MAX_FILE_BYTES)))
             return cls.from_dict(read_json(path, MAX_FILE_BYTES))
         except DomainError as error:
             raise DomainError(f"{path}: {error}") from error
+
+    @classmethod
+    def from_data(
+        cls,
+        table: Any,
+        *,
+        columns: Any = None,
+        target: Any = None,
+        names: Iterable[str] | None = None,
+        integer: Any = None,
+        one_hot: Mapping[str, Any] | None = None,
+        step: Any = None,
+        header: int | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+    ) -> "Domain":
+        """The range of each column of a tensor, an array, a DataFrame or a CSV file.
+
+        `columns` lists the inputs in the model's order, or `target` the columns to leave out, by name or
+        position. A column of only 0 and 1 is binary. Any other is real, unless `integer` (names, or one bool
+        per input) says otherwise. A declaration that a row contradicts is an error. For a CSV file, `header`
+        is the header's line (0 for none) and `decimal` the decimal mark, where the file leaves them open.
+        """
+        found = match(tables.open_table(table, header, decimal, encoding), columns, target, None, None)
+        box = cls(**tables.ranges(found.values, found.names))
+        if names is not None:
+            box = box.replace(names=names)
+        if integer is None or all(isinstance(key, str) for key in as_list(integer)):
+            integer = box.integer_with(() if integer is None else as_list(integer))
+        domain = box.replace(integer=integer, one_hot=one_hot, step=step)
+        tables.check_covers(domain, found.values)
+        return domain
 
     @classmethod
     def from_dict(cls, data: Any) -> "Domain":
@@ -88,6 +123,12 @@ class Domain:
         """A domain like this one with some of the constructor's arguments changed."""
         fields = ("lower", "upper", "names", "integer", "one_hot", "step")
         return Domain(**{field: getattr(self, field) for field in fields} | changes)
+
+    def integer_with(self, inputs: Iterable[str | int]) -> Tensor:
+        """`integer`, with some more inputs marked."""
+        flags = self.integer.clone()
+        flags[[position(key, self._positions) for key in inputs]] = True
+        return flags
 
     def __len__(self) -> int:
         return len(self.names)
@@ -142,8 +183,8 @@ class Domain:
         if inputs is None:
             return list(dict.fromkeys(self._features))
         selected: dict[tuple[int, ...], str] = {}
-        for item in _as_list(inputs):
-            features = dict(self._feature(key) for key in _as_list(item))
+        for item in as_list(inputs):
+            features = dict(self._feature(key) for key in as_list(item))
             if not features:
                 raise ArgumentError("a group of inputs is empty; give at least one name or position")
             columns = tuple(sorted(i for part in features.values() for i in part))
@@ -157,7 +198,8 @@ class Domain:
         groups = {}
         for name, group in self.one_hot.items():
             if left := tuple(moved[i] for i in group.columns if i in moved):
-                groups[name] = OneHot(left, group.at_most_one or len(left) < len(group.columns))
+                cut = any(self.upper[i] for i in group.columns if i not in moved)
+                groups[name] = OneHot(left, group.at_most_one or cut)
         names = [self.names[i] for i in kept]
         return Domain(self.lower[kept], self.upper[kept], names, self.integer[kept], groups, self.step[kept])
 
@@ -208,10 +250,3 @@ class Domain:
                 f"input {quote(self.names[i])} ({self.describe(i)}) exceeds what the model's {dtype} can "
                 "hold; narrow its range or convert the model with .double()"
             )
-
-
-def _as_list(items: Any) -> list[Any]:
-    """Several keys or a single one, as a list."""
-    if hasattr(items, "tolist"):
-        items = items.tolist()
-    return list(items) if isinstance(items, Iterable) and not isinstance(items, str | bytes) else [items]

@@ -56,12 +56,23 @@ def position(key: Any, positions: Mapping[str, int]) -> int:
         if key not in positions:
             raise ArgumentError(f"no input is named {quote(key)}; {suggestion(key, positions)}")
         return positions[key]
+    return checked_index(key, len(positions))
+
+
+def checked_index(key: Any, count: int) -> int:
     try:
         index = operator.index(key)
     except TypeError:
         index = None
     if index is None or isinstance(key.item() if hasattr(key, "item") else key, bool):
         raise ArgumentError(f"{quote(key)} is neither the name nor the position of an input")
-    if not -len(positions) <= index < len(positions):
-        raise ArgumentError(f"there is no input {quote(index)}; positions run from 0 to {len(positions) - 1}")
-    return index % len(positions)
+    if not -count <= index < count:
+        raise ArgumentError(f"there is no column {quote(index)}; positions run from 0 to {count - 1}")
+    return index % count
+
+
+def as_list(items: Any) -> list[Any]:
+    """Several keys or a single one, as a list."""
+    if hasattr(items, "tolist"):
+        items = items.tolist()
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str | bytes) else [items]

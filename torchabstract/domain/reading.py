@@ -1,7 +1,9 @@
 """Reading users' files within a size limit."""
 
+import gzip
 import json
 import os
+import zlib
 from collections import Counter
 from typing import Any
 
@@ -14,24 +16,26 @@ MAX_BYTES = 256 * 2**20
 
 
 def read_bytes(path: FilePath, limit: int = MAX_BYTES) -> bytes:
+    """The content of a file, unpacked if its name ends in .gz."""
     try:
-        with open(os.fspath(path), "rb") as file:
-            # A pipe has no size to ask for, so the read is limited as well.
+        with (gzip.open if os.fspath(path).lower().endswith(".gz") else open)(path, "rb") as file:
+            # A pipe or an archive has no size to go by, so the read is limited as well.
             too_large = os.fstat(file.fileno()).st_size > limit
             content = b"" if too_large else file.read(limit + 1)
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, EOFError, zlib.error) as error:
         raise FileError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
     if too_large or len(content) > limit:
         raise FileError(f"{path} is larger than the limit of {limit // 2**20} MiB for this kind of file")
     return content
 
 
-def read_text(path: FilePath, limit: int = MAX_BYTES) -> str:
+def read_text(
+    path: FilePath, limit: int = MAX_BYTES, *, encoding: str | None = None, fix: str = "save it as UTF-8"
+) -> str:
     try:
-        return read_bytes(path, limit).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise FileError(f"{path}, line {line}, is not UTF-8 text; save the file as UTF-8") from error
+        return read_bytes(path, limit).decode(encoding or "utf-8").removeprefix("\ufeff")
+    except (ValueError, LookupError) as error:
+        raise FileError(f"cannot read {path} as text ({error}); {fix}") from error
 
 
 def read_json(path: FilePath, limit: int = MAX_BYTES) -> Any:

@@ -10,14 +10,22 @@ from ..domain.reading import FilePath, read_json
 from ..errors import ArgumentError, Error, FileError
 from ..files import write_atomically
 from ..network import Network
+from ..text import json_text
 from . import json_format, tables
 from .entry import Entry
-from ..text import json_text
+from .plot import as_figure
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
     from pandas import DataFrame
 
 MAX_FILE_BYTES = 2**30
+
+
+def _written(text: str, path: FilePath | None) -> str:
+    if path is not None:
+        write_atomically(path, text)
+    return text
 
 
 class _Views:
@@ -41,9 +49,31 @@ class _Views:
         """Write JSON that `Report.load` reads."""
         write_atomically(path, json_text(self.to_dict()))
 
-    def to_csv(self) -> str:
-        """The ranked table as CSV, with no name that a spreadsheet would run as a formula."""
-        return tables.as_csv(*self._content())
+    def to_csv(self, path: FilePath | None = None) -> str:
+        """The ranked table as CSV, also written to path if given. No name in it runs as a formula."""
+        return _written(tables.as_csv(*self._content()), path)
+
+    def to_html(self, path: FilePath | None = None) -> str:
+        """A self-contained page for an auditor, also written to path if given."""
+        from .page import as_page
+
+        return _written(as_page(*self._content()), path)
+
+    def _repr_html_(self) -> str:
+        from .page import as_fragment
+
+        return as_fragment(*self._content())
+
+    def plot(self, input: Any = None, *, threshold: float | None = None, top: int = 30) -> "Figure":
+        """The `top` largest intervals, beside the output along the witness of `input`. Needs matplotlib.
+
+        `input` defaults to the one with the largest witness. A loaded report has no model, so no curve.
+        """
+        report, _ = self._content()
+        if not isinstance(top, int) or top < 1:
+            raise ArgumentError(f"top is {quote(top)}; give a whole number above 0")
+        entry = max(report, key=lambda entry: entry.lower, default=None) if input is None else report[input]
+        return as_figure(report if threshold is None else replace(report, threshold=threshold), entry, top)
 
     def to_dataframe(self) -> "DataFrame":
         """One row for each entry, indexed by name. Needs pandas."""

@@ -2,15 +2,13 @@
 
 import csv
 import io
-import math
-from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from ..text import down, printable, table, up
 from .entry import Entry
 from .optional import require
-from ..text import down, plain, printable, table, up
-from .wording import VERDICTS, digits, output_name
+from .wording import VERDICTS, axis_end, digits, output_name, summary
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -21,7 +19,7 @@ _BAR = 20
 
 
 def as_text(report: "Report", verdicts: Mapping[str, str]) -> str:
-    shown, scale = digits(report), bar_scale(report)
+    shown, scale = digits(report), axis_end(report)
     header = ["input", "lower", "upper", "verdict" if verdicts else "status", ""]
     rows = [
         [
@@ -33,25 +31,16 @@ def as_text(report: "Report", verdicts: Mapping[str, str]) -> str:
         ]
         for entry in report.ranked()
     ]
-    statuses = Counter(row[3] for row in rows)
-    counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
-    at = "" if report.threshold is None else f" at threshold {plain(report.threshold)}"
     lines = [
         f"How far each input can move {output_name(report.output, report.logits)}",
         "",
         table(header, rows, right=["lower", "upper"]),
         "",
-        f"{counts or 'No inputs'}{at} in {report.seconds:.2f} s. A witness reaches lower; upper is proved.",
+        f"{summary(report, verdicts)} A witness reaches lower; upper is proved.",
         f"The model's own floating-point rounding can add at most {up(report.rounding, 2)}.",
         *(f"Note: {printable(note)}" for note in report.notes),
     ]
     return "\n".join(lines)
-
-
-def bar_scale(report: "Report") -> float:
-    """The largest finite bound, or 1 if all are zero."""
-    ends = [end for entry in report for end in (entry.lower, entry.upper) if math.isfinite(end)]
-    return max(ends, default=0.0) or 1.0
 
 
 def _bar(entry: Entry, scale: float) -> str:

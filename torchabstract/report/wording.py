@@ -1,9 +1,12 @@
 """The sentences and labels that the table, the pictures and the page share."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from ..text import plain
+from .entry import Entry
 
 if TYPE_CHECKING:
     from .report import Report
@@ -29,3 +32,18 @@ def output_name(output: int | tuple[float, ...] | None, logits: bool = False) ->
 def digits(report: "Report") -> int:
     """Enough significant digits to show the tolerance that was asked for."""
     return min(max(2 + math.ceil(-math.log10(report.rtol)), 4), 10) if 0 < report.rtol < 1 else 6
+
+
+def summary(report: "Report", verdicts: Mapping[str, str]) -> str:
+    """How many entries ended in each way."""
+    endings = Counter(VERDICTS[verdicts[entry.name]] if verdicts else entry.status for entry in report)
+    counts = ", ".join(f"{count} {ending}" for ending, count in endings.most_common()) or "No inputs"
+    at = "" if report.threshold is None else f" at threshold {plain(report.threshold)}"
+    return f"{counts}{at} in {report.seconds:.2f} s."
+
+
+def axis_end(entries: Iterable[Entry], threshold: float | None = None) -> float:
+    """Where bars end: the largest finite bound or threshold, or 1 if all are zero."""
+    ends = [threshold or 0.0, *(end for entry in entries for end in (entry.lower, entry.upper))]
+    largest = max(end for end in [0.0, *ends] if math.isfinite(end))
+    return max(largest, 1e-300) if largest else 1.0

@@ -1,0 +1,123 @@
+import gzip
+
+import pytest
+
+import torchabstract as ta
+from tests.corpus import CORPUS, needs_corpus
+
+DECLARED = "(declare-const X_0 Real) (declare-const X_1 Real) (declare-const Y_0 Real)\n"
+SECOND = "(assert (<= 2 X_1 3))\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, name="domain.json"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return ta.Domain.load(tmp_path / name)
+
+    return load
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json(load, encoding):
+    text = """{"inputs": [{"name": "größe", "lower": 1, "upper": 2.5, "step": 0.5, "unit": "m"},
+      {"name": "a", "lower": 0, "upper": 1, "type": "integer"}, {"lower": 0, "upper": 1}],
+      "one_hot": {"g": {"columns": ["a", 2], "at_most_one": true}}}"""
+    groups = {"g": ta.OneHot((1, 2), True)}
+    expected = ta.Domain([1, 0, 0], [2.5, 1, 1], ["größe", "a", "x2"], None, groups, {0: 0.5})
+    assert load(text.encode(encoding)) == expected
+
+
+@pytest.mark.parametrize(
+    ("item", "message"),
+    [
+        ('"lower": 0', "'a' has no \"upper\""),
+        ('"lower": 0, "uper": 1', "did you mean 'upper'"),
+        ('"lower": 0, "upper": "1,5"', "without quotes"),
+        ('"lower": 0, "upper": true', "give a number"),
+        ('"lower": 0, "upper": 1, "upper": 2', "'upper' twice"),
+        ('"lower": 0, "upper": NaN', "finite"),
+        ('"lower": 0, "upper": 1' + "0" * 400, "finite"),
+        ('"lower": 0, "upper": 1, "type": "int"', '"real" or "integer"'),
+        ('"lower": 0, "upper": 1,', "not valid JSON.*line 1"),
+    ],
+)
+def test_json_mistakes(load, item, message):
+    with pytest.raises(ta.Error, match=f"domain.json.*{message}"):
+        load(f'{{"inputs": [{{"name": "a", {item}}}]}}')
+
+
+@pytest.mark.parametrize("content", [b"", b"[]", b"\xff\xfe\x00", b"[" * 100_000, b'{"inputs": [3]}'])
+def test_files_that_are_no_domain(load, content):
+    with pytest.raises(ta.Error, match="domain.json"):
+        load(content)
+
+
+def test_unreadable_and_oversized_files(load, tmp_path):
+    for path in (tmp_path, tmp_path / "absent.json"):
+        with pytest.raises(ta.FileError, match="cannot read"):
+            ta.Domain.load(path)
+    with pytest.raises(ta.FileError, match="limit of 32 MiB"):
+        load(gzip.compress(b" " * 33 * 2**20, 1), "bomb.vnnlib.gz")
+
+
+@pytest.mark.parametrize(
+    "asserts",
+    [
+        "(assert (>= X_0 -0.5)) (assert (<= X_0 1e0)) ; (assert (<= X_0 0))\n",
+        "(assert (and (<= (- (/ 1 2)) X_0) (>= 1 X_0) (<= X_0 7)))",
+        "(assert (>= 1 X_0 -.5)) (assert (or (<= Y_0 3) (not (>= (* 2 Y_0) 1)))) (check-sat)",
+        "(assert (or (and (<= -0.5 X_0 1) (<= Y_0 0)) (and (<= -0.5 X_0 1) (>= Y_0 X_1))))",
+        "(assert (or (<= 0 X_0 0.5) (<= -0.5 X_0 1)))",
+        "(assert (< -0.5 X_0 1)) (assert (or (<= X_0 0) (<= Y_0 0)))",
+    ],
+)
+def test_vnnlib_boxes(load, asserts):
+    expected = ta.Domain([-0.5, 2], [1, 3], ["X_0", "X_1"])
+    assert load(DECLARED + SECOND + asserts, "p.vnnlib") == expected
+    assert load(gzip.compress((DECLARED + SECOND + asserts).encode()), "p.vnnlib.gz") == expected
+
+
+def test_vnnlib_orders_inputs_by_number_and_reads_integers(load):
+    text = "".join(f"(declare-const X_{i} Int) (assert (< {i - 1} X_{i} 20))" for i in reversed(range(12)))
+    domain = load(text, "p.vnnlib")
+    assert domain.lower.tolist() == list(range(12)) and set(domain.upper.tolist()) == {19}
+    assert domain.integer.all()
+
+
+@pytest.mark.parametrize(
+    ("asserts", "message"),
+    [
+        ("(assert (or (<= 0 X_0 1) (<= 2 X_0 3)))", "line 3.*union of 2 boxes"),
+        ("(assert (<= 0 X_0 9)) (assert (or (<= X_0 1) (>= X_1 2.5)))", "union of 2 boxes"),
+        ("(assert (<= 0 X_0 9)) (assert (<= X_0 X_1))", "not a box"),
+        ("(assert (<= 0 X_0 9)) (assert (<= (+ X_0 X_1) 3))", "not a box"),
+        ("(assert (<= 0 X_0 9)) (assert (not (<= X_0 3)))", "not a box"),
+        ("(assert (<= 0 X_0 9)) (assert (not (and (<= X_0 3) (<= 2 1))))", "not a box"),
+        ("(assert (<= 0 X_0))", "X_0 has no finite upper bound"),
+        ("(assert (<= 1 X_0 0))", "lower is above upper"),
+        ("(assert (<= 0 X_0 1,5))", "'1,5' is neither a number"),
+        ("(assert (<= 0 X_2 1))", "'X_2' is neither"),
+        ("(assert (X_0 <= 1))", "operator comes first"),
+        ("(assert (<= 0 X_0 1)", "never closed"),
+        ("(assert (<= 0 X_0 1)))", "outside any parentheses"),
+        ("(declare-const X_3 Real) (assert (<= 0 X_0 1))", "X_2 is not declared"),
+        ("(vnnlib-version <2.0>)", "VNN-LIB 2"),
+        ("(assert " + "(and " * 10_000, "limit of 100"),
+    ],
+)
+def test_vnnlib_refusals(load, asserts, message):
+    with pytest.raises(ta.DomainError, match=message):
+        load(DECLARED + SECOND + asserts, "p.vnnlib")
+
+
+@needs_corpus
+def test_corpus_properties():
+    domain, expected = (
+        ta.Domain.load(CORPUS / name) for name in ("files/prop_3.vnnlib", "acasxu_1_1.domain.json")
+    )
+    assert domain.lower.tolist() == pytest.approx(expected.lower.tolist(), rel=1e-6)
+    assert domain.upper.tolist() == pytest.approx(expected.upper.tolist(), rel=1e-6)
+    assert len(ta.Domain.load(CORPUS / "files/gcas_0.vnnlib")) == 14
+    with pytest.raises(ta.DomainError, match="union of 2 boxes"):
+        ta.Domain.load(CORPUS / "files/prop_6.vnnlib")

@@ -1,0 +1,75 @@
+"""torchabstract direction"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..text import down, table, up
+from . import options, selection, sources
+from .console import publish
+
+if TYPE_CHECKING:
+    from ..analysis.direction import Direction
+
+
+@click.command(short_help="Prove whether each input only raises or only lowers the output.")
+@options.model
+@options.domain
+@options.inputs
+@click.option("--output", metavar="K|W,W,...", callback=options.parse_output, help="An index, or weights.")
+@options.logits
+@options.timeout
+@options.device
+@options.json
+def command(
+    model_path: str,
+    domain_options: sources.DomainOptions,
+    inputs: tuple[str, ...],
+    json_path: str | None,
+    **settings: Any,
+) -> None:
+    """Prove for each input of MODEL that raising it never lowers, or never raises, the output.
+
+    Otherwise show witnesses for both. The exit status is 1 if a direction stays unknown.
+    """
+    model, domain = sources.load(model_path, domain_options)
+    from ..analysis.direction import direction
+
+    found = direction(model, domain, selection.chosen_inputs(inputs, domain), **settings)
+    publish(_text(found), lambda: _data(found), json_path)
+    if any(result.verdict == "unknown" for result in found.values()):
+        raise SystemExit(1)
+
+
+def _text(found: Mapping[str, "Direction"]) -> str:
+    rows = [
+        [
+            name,
+            result.verdict,
+            *(f"{down(side.lower)} to {up(side.upper)}" for side in (result.rise, result.fall)),
+        ]
+        for name, result in found.items()
+    ]
+    tolerance = max((result.tolerance for result in found.values()), default=0.0)
+    return (
+        f"{table(['input', 'direction', 'largest rise', 'largest fall'], rows)}\n\n"
+        "How far the output can rise and fall when the input goes up: from a witness to a proved bound.\n"
+        f"A change of at most {up(tolerance, 2)} counts as none."
+    )
+
+
+def _data(found: Mapping[str, "Direction"]) -> dict[str, Any]:
+    from ..report.json_format import encode_entry, finite
+
+    inputs = [
+        {
+            "name": name,
+            "verdict": result.verdict,
+            "tolerance": finite(result.tolerance),
+            "rise": encode_entry(result.rise),
+            "fall": encode_entry(result.fall),
+        }
+        for name, result in found.items()
+    ]
+    return {"format": "torchabstract.direction", "version": 1, "inputs": inputs}

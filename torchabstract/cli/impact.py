@@ -1,0 +1,87 @@
+"""torchabstract impact"""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..errors import ArgumentError
+from . import options, selection, sources
+from .console import INTERRUPTED, CtrlC, progress_bar, publish, say
+from .paths import InputFile, OutputFile
+
+if TYPE_CHECKING:
+    from ..report import Report
+
+
+@click.command(short_help="Bound how far each input can move the output.")
+@options.model
+@options.domain
+@options.inputs
+@options.output
+@options.logits
+@click.option("--threshold", type=options.Amount(), help="Only decide whether each impact is at most this.")
+@click.option("--rtol", type=options.Amount(), help="Stop within this share of lower.  [default: 0.01]")
+@click.option("--atol", type=options.Amount(), help="Stop within this distance of lower.")
+@options.timeout
+@options.method
+@options.device
+@options.jobs
+@click.option("--resume", metavar="FILE", type=InputFile(), help="Tighten the bounds of a --json report.")
+@options.json
+@options.html
+@click.option("--csv", "csv_path", metavar="FILE", type=OutputFile(), help="Write the table as CSV.")
+def command(
+    model_path: str,
+    domain_options: sources.DomainOptions,
+    inputs: tuple[str, ...],
+    threshold: float | None,
+    resume: str | None,
+    json_path: str | None,
+    html_path: str | None,
+    csv_path: str | None,
+    **settings: Any,
+) -> None:
+    """Rank the inputs of MODEL (.onnx, .onnx.gz or .pt2) by how far each can move its output.
+
+    For each input, upper is proved and lower is reached by a witness. Ctrl-C stops the search and keeps the
+    bounds found so far. With --threshold, the exit status is 1 if an input stays undecided.
+    """
+    settings = {key: value for key, value in settings.items() if value is not None}
+    if threshold is not None and (resume or "rtol" in settings or "atol" in settings):
+        raise ArgumentError("--threshold stops at a verdict, so it takes no --rtol, --atol or --resume")
+    from .. import capture
+    from ..analysis.impact import impact, insignificant
+    from ..report import Report, Significance
+
+    saved = Report.load(resume) if resume else None
+    if saved is not None and not domain_options.given:
+        model, domain = capture.load(model_path), saved.domain
+    else:
+        model, domain = sources.load(model_path, domain_options)
+    settings["inputs"] = selection.chosen_inputs(inputs, domain)
+    if saved is not None:
+        settings = _continued(saved, settings)
+    result: Report | Significance
+    stoppable = settings["method"] == "search" and settings["n_jobs"] == 1
+    with progress_bar("Proving") as draw, CtrlC(draw, enabled=stoppable) as ctrl_c:
+        if threshold is None:
+            result = impact(model, domain, progress=ctrl_c.progress, **settings)
+        else:
+            result = insignificant(model, domain, threshold, progress=ctrl_c.progress, **settings)
+    publish(str(result), result.to_dict, json_path)
+    if csv_path:
+        result.to_csv(csv_path)
+    if html_path:
+        result.to_html(html_path)
+    if ctrl_c.pressed:
+        say("Interrupted. The bounds above hold.")
+        raise SystemExit(INTERRUPTED)
+    if isinstance(result, Significance) and result.unknown:
+        raise SystemExit(1)
+
+
+def _continued(saved: "Report", settings: dict[str, Any]) -> dict[str, Any]:
+    """What the command line leaves open is as in the saved report."""
+    inputs = settings["inputs"] or [entry.columns for entry in saved]
+    logits = settings["logits"] or saved.logits
+    return {"output": saved.output} | settings | {"inputs": inputs, "logits": logits, "resume": saved}

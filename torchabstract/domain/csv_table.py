@@ -1,0 +1,120 @@
+"""A table in a CSV file, as spreadsheets and people save one."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from ..errors import ArgumentError, DomainError
+from .cells import MARKS, is_number, number, numbers
+from .layout import HEADER_HINT, Row, find_layout, rows
+from .names import quote
+from .reading import FilePath, read_text
+
+_CHUNK = 200_000  # cells converted at a time
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
+_DECIMAL_HINT = 'say which is the decimal mark with --decimal (decimal="." or "," in Python)'
+
+
+class CsvTable:
+    def __init__(self, path: FilePath, header: int | None, decimal: str | None, encoding: str | None) -> None:
+        if decimal not in (None, *MARKS):
+            raise ArgumentError(f'decimal is {quote(decimal)}; give "." or ","')
+        if header is not None and (type(header) is not int or not 0 <= header < 10**6):
+            raise ArgumentError(f"header is {quote(header)}; give the header's line number, or 0 for none")
+        self._path, self._marks = path, (decimal,) if decimal else MARKS
+        self._text = read_text(path, encoding=encoding, fix="save it as CSV UTF-8, or give --encoding")
+        try:
+            self._layout = layout = find_layout(self._text, header, decimal)
+        except DomainError as error:
+            raise DomainError(f"{path}: {error}") from error
+        self.width = len(layout.used)
+        self.header = None if layout.header is None else [layout.header[i] for i in layout.used]
+        if self.header:
+            self.header[0] = self.header[0].removeprefix("# ")  # as numpy.savetxt writes a header
+
+    def values(self, columns: Sequence[int]) -> np.ndarray:
+        """(rows, len(columns)). The decimal mark is the one under which all those cells are numbers."""
+        try:
+            return self._values(columns)
+        except DomainError as error:
+            raise DomainError(f"{self._path}: {error}") from error
+
+    def _values(self, columns: Sequence[int]) -> np.ndarray:
+        picked = [self._layout.used[column] for column in columns]
+        readings: dict[str, list[np.ndarray]] = {mark: [] for mark in self._marks}
+        doubt = None
+        body = self._body()
+        while chunk := list(islice(body, _CHUNK // self.width + 1)):
+            cells = [row[i] for _, row in chunk for i in picked]
+            parts = {mark: part for mark in readings if (part := numbers(cells, mark)) is not None}
+            if not parts:
+                raise self._bad_cell(chunk, columns, next(iter(readings)))
+            if len(parts) == 2 and not doubt:
+                doubt = self._doubt(chunk, columns, np.flatnonzero(parts["."] != parts[","]))
+                parts[","] = parts[","] if doubt or "." in "".join(cells) else parts["."]  # one copy will do
+            readings = {mark: [*readings[mark], part] for mark, part in parts.items()}
+        if len(readings) == 2 and doubt:
+            raise doubt
+        chunks = next(iter(readings.values()))
+        return np.concatenate([np.empty(0), *chunks]).reshape(-1, len(columns))
+
+    def _body(self) -> Iterator[Row]:
+        """The rows of data, without a repeated header or remarks below the last of them."""
+        layout = self._layout
+        used, remark, last = set(layout.used), None, (0, [""])
+        needed = max(i for i in layout.used if layout.header is None or layout.header[i]) + 1
+        for line, cells in rows(self._text, layout.separator):
+            if line <= layout.start or cells == layout.header:
+                continue
+            if self.width > 1 and not any(map(str.strip, cells[1:])) and not is_number(cells[0]):
+                remark = remark or DomainError(f"line {line} holds only {quote(cells[0])}; remove or fill it")
+                continue
+            if remark:
+                raise remark
+            stray = len(cells) > self.width and any(c.strip() for i, c in enumerate(cells) if i not in used)
+            if stray or len(cells) < needed:
+                raise DomainError(
+                    f"line {line} has {len(cells)} cells where the table has {self.width} columns; check for "
+                    f"a missing value or an unquoted {quote(layout.separator)}"
+                )
+            last = line, cells + [""] * (layout.used[-1] + 1 - len(cells))
+            yield last
+        if _TOTAL.fullmatch(last[1][layout.used[0]].strip() if last[0] else ""):
+            raise DomainError(f"line {last[0]} is a total, which would widen the ranges; remove it")
+
+    def _cell(self, chunk: list[Row], columns: Sequence[int], index: int) -> tuple[str, str]:
+        """A cell by its place in the chunk's chosen columns, and where a person finds it."""
+        (line, row), column = chunk[index // len(columns)], columns[index % len(columns)]
+        name = quote(self.header[column]) if self.header and self.header[column] else column
+        return row[self._layout.used[column]].strip(), f"line {line}, column {name}"
+
+    def _doubt(self, chunk: list[Row], columns: Sequence[int], differing: np.ndarray) -> DomainError | None:
+        for index in differing:
+            cell, place = self._cell(chunk, columns, index)
+            # Where commas or spaces separate the cells, a point is a decimal point unless a comma is too.
+            if "," in cell or self._layout.separator not in ", ":
+                both = " or ".join(f"{number(cell, mark):.15g}" for mark in MARKS)
+                return DomainError(f"{place}: {quote(cell)} could be {both}; {_DECIMAL_HINT}")
+        return None
+
+    def _bad_cell(self, chunk: list[Row], columns: Sequence[int], mark: str) -> DomainError:
+        cells = [row[self._layout.used[column]] for _, row in chunk for column in columns]
+        index = next((i for i, cell in enumerate(cells) if not is_number(cell)), None)
+        if index is None:
+            index = next(i for i, cell in enumerate(cells) if number(cell, mark) is None)
+            cell, place = self._cell(chunk, columns, index)
+            return DomainError(
+                f"{place}: {quote(cell)} does not have {quote(mark)} as its decimal mark, as the rest does; "
+                "use one mark throughout"
+            )
+        cell, place = self._cell(chunk, columns, index)
+        if not cell:
+            return DomainError(f"{place} is empty; fill in the value that the model gets, or remove the row")
+        if chunk[index // len(columns)][0] == self._layout.start + 1 and not any(map(is_number, chunk[0][1])):
+            return DomainError(f"{place}: {quote(cell)} is not a number; remove that line, or {HEADER_HINT}")
+        return DomainError(
+            f"{place}: {quote(cell)} is not a plain number; write the value that the model gets, "
+            "or leave the column out with --target (target= in Python)"
+        )

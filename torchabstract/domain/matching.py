@@ -1,0 +1,103 @@
+"""Which column of a table is which input of the model. Where that is in doubt, the user is asked."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import DomainError
+from .names import as_list, checked_index, checked_names, listing, quote
+from .tables import Table
+
+_UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?")  # the second is what pandas calls the first
+_COUNTER = re.compile(r"index|idx|level_0|#|n[or]\.?|row|(\w+[ _])?id", re.IGNORECASE)
+_ASK = "name the inputs in the model's order with --columns, or the other columns with --target"
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    columns: list[int]  # the table's column for each input
+    names: tuple[str, ...]
+    values: np.ndarray  # (rows, inputs)
+
+
+def match(table: Table, columns: Any, target: Any, names: Sequence[str] | None, width: int | None) -> Match:
+    """Read a model's inputs from a table. `names` and `width` are the model's, where they are known."""
+    left_out = set() if target is None else {_find(table, key) for key in as_list(target)}
+    by_name = columns is None and bool(names and table.header)
+    if columns is not None:
+        chosen = _in_model_order(table, [_find(table, key) for key in as_list(columns)], names)
+    elif names and by_name:
+        chosen = [
+            _find(table, name, f"the model's input; if it goes by another name, {_ASK}") for name in names
+        ]
+    else:
+        chosen = [i for i in range(table.width) if i not in left_out]
+    labels = [_label(table, i) for i in chosen]
+    if both := [_label(table, i) for i in sorted(left_out.intersection(chosen))]:
+        raise DomainError(f"column {listing(both)} cannot be both an input and a target")
+    if len(set(chosen)) < len(chosen):
+        raise DomainError(f"a column is chosen twice among {listing(labels)}; each input needs its own")
+    if not chosen or len(chosen) != (width or len(chosen)):
+        takes = f", but the model takes {width}" if width else ""
+        raise DomainError(f"the table gives {len(chosen)} inputs ({listing(labels, 20)}){takes}; {_ASK}")
+    values = table.values(chosen)
+    if table.header and columns is None and not by_name:
+        _refuse_index(table.header, chosen, values)
+    return Match(chosen, checked_names(names or _input_names(table, chosen), len(chosen)), values)
+
+
+def _label(table: Table, column: int) -> str | int:
+    return (table.header and table.header[column]) or column
+
+
+def _input_names(table: Table, chosen: list[int]) -> list[str] | None:
+    return table.header and [table.header[column] or f"x{i}" for i, column in enumerate(chosen)]
+
+
+def _loosely(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+def _find(table: Table, key: Any, role: str = "") -> int:
+    """The column with a name, or failing that the same name in another case; or at a position."""
+    if not isinstance(key, str):
+        return checked_index(key, table.width)
+    if table.header is None:
+        raise DomainError(f"the table has no header, so no column is named {quote(key)}; give its position")
+    found = [i for i, name in enumerate(table.header) if name == key]
+    found = found or [i for i, name in enumerate(table.header) if _loosely(name) == _loosely(key)]
+    if len(found) > 1:
+        raise DomainError(f"the table has {len(found)} columns named {quote(key)}; give a position instead")
+    if not found:
+        known = f"the table ({listing(table.header, 20)}) has no column {quote(key)}"
+        raise DomainError(f"{known}, {role}" if role else known)
+    return found[0]
+
+
+def _in_model_order(table: Table, chosen: list[int], names: Sequence[str] | None) -> list[int]:
+    """A listed column that has the name of one of the model's inputs can only be that input."""
+    if not names or not table.header:
+        return chosen
+    listed = [table.header[column] for column in chosen]
+    if sorted(listed) == sorted(names):
+        return [chosen[listed.index(name)] for name in names]
+    for name, expected in zip(listed, names, strict=False):
+        if name != expected and name in names:
+            raise DomainError(
+                f"column {quote(name)} is listed where the model takes {quote(expected)}; "
+                f"list the columns in the model's order: {listing(names, 20)}"
+            )
+    return chosen
+
+
+def _refuse_index(header: list[str], chosen: list[int], values: np.ndarray) -> None:
+    for column, cells in zip(chosen, values.T, strict=True):
+        counts = _COUNTER.fullmatch(header[column]) and len(np.unique(cells[cells % 1 == 0])) == len(cells)
+        if counts or _UNNAMED.fullmatch(header[column]):
+            raise DomainError(
+                f"column {column} ({quote(header[column])}) looks like a row index, not an input; leave it "
+                f"out with --target {column}, or list the inputs with --columns (target=, columns= in Python)"
+            )

@@ -1,0 +1,72 @@
+"""What a line chart shows, whether it is then drawn as SVG or by matplotlib."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from ..domain import Domain
+from ..question import output_rows
+from ..text import shortened
+from .entry import Entry
+from .wording import output_name
+
+if TYPE_CHECKING:
+    from .report import Report
+
+_POINTS = 201
+_MOST_DOTS = 40
+
+
+@dataclass(frozen=True)
+class Curve:
+    points: list[tuple[float, float]]
+    marks: list[tuple[float, float]]  # the points to single out
+    x_label: str
+    y_label: str
+    joined: bool = True  # false where nothing lies between the points
+    categories: tuple[str, ...] = ()  # what stands at x = 0, 1, ..., if x is not a quantity
+
+
+def witness_curve(report: "Report", entry: Entry) -> Curve:
+    """The output as the entry's input varies and the others stay as in its witness. Needs report.network."""
+    assert report.network is not None
+    pair = torch.stack(entry.witness).double()
+    places, inputs, marked, style = _path(report.domain, entry, pair)
+    evaluate = report.network.logits if report.logits else report.network
+    with torch.no_grad():
+        outputs = evaluate(torch.cat([pair, inputs]).to(report.network.device)).cpu()
+    values = outputs @ output_rows(report.output, outputs.shape[1]).T
+    worst = int((values[0] - values[1]).abs().argmax())
+    heights = values[:, worst].tolist()
+    y_label = output_name(worst if report.output is None else report.output, report.logits)
+    points = list(zip(places.tolist(), heights[2:], strict=True))
+    return Curve(points, list(zip(marked, heights[:2], strict=True)), style[0], y_label, *style[1:])
+
+
+def _path(
+    domain: Domain, entry: Entry, pair: Tensor
+) -> tuple[Tensor, Tensor, list[float], tuple[str, bool, tuple[str, ...]]]:
+    """Places along the x axis, the model's input at each, the places of the pair, and how to draw them."""
+    columns, label = list(entry.columns), shortened(entry.name, 40)
+    fraction = torch.linspace(0, 1, _POINTS, dtype=torch.float64, device="cpu")
+    if group := domain.one_hot.get(entry.name):
+        free = [i for i in columns if domain.upper[i]]
+        none = group.at_most_one and not domain.lower[columns].any()
+        inputs = pair[0].repeat(len(free) + none, 1)
+        inputs[:, columns] = 0
+        inputs[range(len(free)), free] = 1
+        marked = [float((inputs == point).all(1).int().argmax()) for point in pair]
+        names = tuple(shortened(domain.names[i], 16) for i in free) + ("(none)",) * none
+        return torch.arange(len(inputs), device="cpu"), inputs, marked, (label, False, names)
+    if len(columns) > 1:
+        inputs = torch.lerp(pair[0], pair[1], fraction[:, None])
+        return fraction, inputs, [0.0, 1.0], ("share of the way from A to B", True, ())
+    (column,) = columns
+    places = domain.lower[column] * (1 - fraction) + domain.upper[column] * fraction
+    places = torch.cat([places.round() if domain.integer[column] else places, pair[:, column]]).unique()
+    inputs = pair[0].repeat(len(places), 1)
+    inputs[:, column] = places
+    joined = not domain.integer[column] or len(places) > _MOST_DOTS
+    return places, inputs, pair[:, column].tolist(), (label, joined, ())
