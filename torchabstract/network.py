@@ -110,3 +110,13 @@ class Network:
             bounds.append(layer.pre_interval(lower, upper))
             lower, upper = layer.post_interval(*bounds[-1])
         return bounds
+
+    def output_interval(self, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+        """Sound bounds on the outputs over boxes (..., n_inputs). Under a head, only tiny boxes are tight."""
+        lower, upper = self.intervals(lower, upper)[-1]
+        if not (head := self.head):
+            return lower, upper
+        # No squashing function moves by more than its argument's largest entry does.
+        squash = (upper - lower).amax(-1, keepdim=True) + 16 * UNIT * sum(head.weight.shape)
+        centre, radius = head(lower), squash * head.weight.abs().sum(1) + 4 * UNIT * head.bias.abs()
+        return centre - radius, centre + radius

@@ -1,0 +1,1 @@
+"""The public questions about a model: impact, significance and direction."""

@@ -1,0 +1,41 @@
+"""The ways to answer a question, and what a report must say about each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from ..errors import ArgumentError
+from ..question import Answer
+
+_SOLVERS_WORD = "The upper bounds rest on {}'s own tolerances; torchabstract has not proved them."
+
+
+@dataclass(frozen=True)
+class Method:
+    module: str
+    options: tuple[tuple[str, Any], ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_search(self) -> bool:
+        return self.module == "search"
+
+    def load(self) -> Callable[..., list[Answer]]:
+        solve = import_module(f"..{self.module}", __package__).solve
+        return lambda *args, **extra: solve(*args, **dict(self.options), **extra)
+
+
+METHODS = {
+    "search": Method("search"),
+    "abstraction": Method("solvers.abstraction"),
+    "marabou": Method("solvers.marabou", notes=(_SOLVERS_WORD.format("Marabou"),)),
+    "milp": Method("solvers.milp", notes=(_SOLVERS_WORD.format("HiGHS"),)),
+    "milp:gurobi": Method("solvers.milp", (("backend", "gurobi"),), (_SOLVERS_WORD.format("Gurobi"),)),
+}
+
+
+def method_named(name: Any) -> Method:
+    if not isinstance(name, str) or name not in METHODS:
+        raise ArgumentError(f"method is {name!r}; choose one of {', '.join(map(repr, METHODS))}")
+    return METHODS[name]

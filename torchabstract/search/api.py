@@ -1,0 +1,115 @@
+"""The engine's entry points. All run on the network's device and return tensors on the CPU."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ..domain import Domain
+from ..network import Network
+from ..question import Answer, Question, Status, Stop, output_rows
+from .chain import Chain
+from .driver import Progress, Search
+from .problem import Problem, root_box
+from .propagate import propagate
+from .space import Space
+from .witnesses import proved_change
+
+
+@contextmanager
+def _plain(network: Network) -> Iterator[None]:
+    with torch.inference_mode(), torch.autocast(network.device.type, enabled=False):
+        yield
+
+
+def _ordinary(answers: list[Answer]) -> list[Answer]:
+    """Copies whose tensors are usable outside inference mode."""
+    with torch.inference_mode(False):
+        return [replace(a, witness=a.witness.clone(memory_format=torch.contiguous_format)) for a in answers]
+
+
+def solve(
+    network: Network,
+    domain: Domain,
+    questions: Sequence[Question],
+    stop: Stop,
+    *,
+    known: list[Answer] | None = None,
+    progress: Progress | None = None,
+) -> list[Answer]:
+    """An interval for each question, valid whenever the search stops. It is no wider than a known one."""
+    if not questions:
+        return []
+    with _plain(network):
+        search = Search(Problem(network, domain, questions, stop.deadline), stop)
+        if known:
+            search.resume(known)
+        answers = search.run(progress)
+    return _ordinary(answers)
+
+
+def find_witnesses(network: Network, domain: Domain, questions: Sequence[Question], stop: Stop) -> list[Answer]:
+    """A few hunts for each question's witness, ending early at the deadline. The upper bounds are crude."""
+    if not questions:
+        return []
+    with _plain(network):
+        search = Search(Problem(network, domain, questions, stop.deadline), stop)
+        while (wanted := search.hunts < 3).any() and stop.remaining() > 0:
+            search.hunt(wanted)
+        answers = search.answers(Status.TIMEOUT)
+    return _ordinary(answers)
+
+
+def maximize(network: Network, domain: Domain, stop: Stop) -> Answer:
+    """The maximum of output 0 over the domain, which witness[0] comes within the interval of."""
+    row = output_rows(0, network.n_outputs)
+    with _plain(network):
+        # The change from one fixed point is a question like any other.
+        origin = domain.inward(network.dtype).sample(1, torch.Generator().manual_seed(0))[0]
+        point = origin.to(network.device)
+        low, high = (float(end[0]) for end in network.output_interval(point, point))
+        question = Question(tuple(range(len(domain))), row, origin, signed=True)
+        margin = 2 * (high - low)
+        stop = replace(stop, prove=stop.prove - margin, refute=stop.refute + margin)
+        (change,) = Search(Problem(network, domain, [question], stop.deadline), stop, low).run()
+    lower, upper = math.nextafter(change.lower + low, -math.inf), math.nextafter(change.upper + high, math.inf)
+    return _ordinary([replace(change, lower=lower, upper=upper)])[0]
+
+
+def replay(network: Network, domain: Domain, question: Question, pair: Tensor) -> tuple[float, Tensor]:
+    """Move a pair (2, n) into the question's region; return a proved lower bound on its value, and the pair."""
+    with _plain(network):
+        space, rows = Space(domain.inward(network.dtype), [question], network.device), question.outputs
+        pair = pair.to(space.lower)
+        if not question.signed and space.ordered[0] and pair[0, question.columns[0]] < pair[1, question.columns[0]]:
+            pair = pair.flip(0)
+        pair = space.snap(pair.T[:, :, None], space.columns.new_zeros(1), network.dtype)[:, :, 0].T
+        rows = (rows if question.signed else torch.cat([rows, -rows])).to(pair)
+        value = float(proved_change(network, pair[None], rows).max())
+    with torch.inference_mode(False):
+        return value if question.signed else max(value, 0.0), pair.cpu().clone()
+
+
+def neuron_bounds(
+    network: Network, domain: Domain, question: Question | None = None, deadline: float = math.inf
+) -> list[tuple[Tensor, Tensor]]:
+    """For each layer, proved lower and upper bounds (3, width) on z, z' and δ = z − z'.
+
+    A question of one column and no fill value is taken with x ≥ x' on that column. Past the deadline
+    the remaining neurons get interval bounds.
+    """
+    with _plain(network):
+        chain, outer = Chain(network), domain.outward(network.dtype)
+        box = root_box(chain, outer, [question] if question else [], deadline)
+        if question:
+            space = Space(outer, [question], network.device)
+            which = space.columns.new_zeros(1)
+            box[:, chain.inputs] = space.box(which)
+            depth = len(chain.stages) if question.fill is not None else 0
+            propagate(chain, space, box, which, substitute=depth, deadline=deadline)
+    with torch.inference_mode(False):
+        ends = box[..., 0].transpose(1, 2).cpu().clone()
+        return [(ends[0, :, stage.rows], ends[1, :, stage.rows]) for stage in chain.stages]
