@@ -1,0 +1,73 @@
+"""Hold the extracted weights against outputs that were computed without them."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import ModelError
+from .folding import Folded
+from .ranges import broken_index, node_drift, node_ranges
+from .rounding import node_errors
+from .tape import Whole
+
+POINTS = 32
+
+
+def generator() -> torch.Generator:
+    return torch.Generator().manual_seed(0)
+
+
+def free_points(folded: Folded) -> Tensor:
+    """Points to compare at when there is no domain."""
+    shape = (POINTS, folded.network.n_inputs)
+    noise = torch.randn(shape, generator=generator(), dtype=torch.float64, device="cpu")
+    if not any(isinstance(step, Whole) for step in folded.tape.steps):
+        return noise * torch.logspace(-2, 2, POINTS, dtype=torch.float64, device="cpu")[:, None]
+    points = (noise > torch.linspace(-5, 5, POINTS, dtype=torch.float64, device="cpu")[:, None]).double()
+    integer = np.ones(shape[1], bool)
+    return points[[not broken_index(folded.tape, (x, x), integer) for x in points.numpy()]]
+
+
+def _predict(folded: Folded, points: Tensor) -> Tensor:
+    logits = folded.network(points)
+    if folded.head and folded.squash and folded.squash.kind == "log_softmax":
+        return torch.nn.functional.linear(logits.log_softmax(-1), folded.head.weight, folded.head.bias)
+    return folded.head(logits) if folded.head else logits
+
+
+def outputs_of(run: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
+    """run(points), row by row if it takes only one row at a time."""
+    try:
+        outputs = run(points.clone())
+    except Exception:
+        try:
+            outputs = torch.cat([run(row[None].clone()) for row in points])
+        except Exception as error:
+            raise ModelError(f"the model fails on some inputs ({type(error).__name__}: {error})") from error
+    return outputs.to("cpu", torch.float64)
+
+
+def require_agreement(folded: Folded, points: Tensor, outputs: Tensor, source: str) -> None:
+    """Refuse unless the network gives these outputs at these points, up to the model's proved rounding."""
+    points = points.to("cpu", torch.float64)
+    predicted = _predict(folded, points)
+    advice = "Each row's output must depend on that row alone: no state, randomness or batch statistics"
+    if predicted.shape != outputs.shape:
+        raise ModelError(f"{source} gives another number of outputs for a batch than for one row. {advice}")
+    gaps = (predicted - outputs).abs()
+    close = gaps <= 16 * torch.finfo(folded.network.dtype).eps * predicted.abs().median(0).values
+    for row in (~close.all(1)).nonzero().flatten().tolist():
+        box = (points[row].numpy(),) * 2
+        with np.errstate(all="ignore"):
+            errors = node_errors(folded.tape, node_ranges(folded.tape, box)) + node_drift(folded, box)
+        # Our own evaluation rounds too, and the source may fuse steps, so leave room.
+        allowed = torch.from_numpy(8 * errors[folded.tape.outputs]) + 1e-9 * predicted[row].abs()
+        wrong = allowed.isfinite() & ~(gaps[row] <= allowed)
+        if wrong.any():
+            k = int(wrong.nonzero()[0])
+            raise ModelError(
+                f"{source} gives {outputs[row, k]:.9g} for output {k} where the weights read from it give "
+                f"{predicted[row, k]:.9g}, so it cannot be analysed. {advice}"
+            )

@@ -1,0 +1,200 @@
+"""Call a user's model on flat rows without changing it, and work out the shapes that it takes."""
+
+import contextlib
+import inspect
+import itertools
+import math
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import DomainError, Error, ModelError
+from . import limits
+from .recorder import record, tensors_in
+from .tape import Tape
+
+MAX_GUESSES = 2_000
+NAME_SHAPES = (
+    "If it takes other shapes or types, set model.example_input_array to a batch of its input, "
+    "or to a tuple with one for each argument"
+)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A model's input tensors, without their batch axis. A flat row holds them one after the other."""
+
+    shapes: tuple[tuple[int, ...], ...]
+    dtypes: tuple[torch.dtype, ...]
+    dtype: torch.dtype  # of the flat rows
+    device: torch.device
+
+    @property
+    def width(self) -> int:
+        return sum(map(math.prod, self.shapes))
+
+    def call(self, model: nn.Module, rows: Tensor) -> Tensor:
+        """(batch, width) to (batch, outputs)."""
+        parts = rows.split([math.prod(shape) for shape in self.shapes], 1) if self.shapes[1:] else [rows]
+        layout = zip(parts, self.shapes, self.dtypes, strict=True)
+        result = model(*(x.to(dtype).contiguous().view(len(rows), *shape) for x, shape, dtype in layout))
+        outputs = [y.reshape(len(rows), -1) for y in tensors_in(result) if y.numel()]
+        if not outputs:
+            raise ModelError(f"the model returns {type(result).__name__} with no numbers; return a tensor")
+        return torch.cat(outputs, 1) if outputs[1:] else outputs[0]
+
+
+def device_of(model: nn.Module) -> torch.device:
+    tensors = itertools.chain(model.parameters(), model.buffers())
+    return next((tensor.device for tensor in tensors), torch.device("cpu"))
+
+
+def _require_usable(model: nn.Module) -> None:
+    if not isinstance(model, nn.Module):
+        raise ModelError(
+            f"the model is a {type(model).__name__}; give an nn.Module, or ta.load(path) of a file"
+        )
+    count = 0
+    for name, tensor in itertools.chain(model.named_parameters(), model.named_buffers()):
+        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            raise ModelError(f"{name!r} has no values yet; load the weights or run the model once")
+        count += tensor.numel()
+    limits.require_at_most(count, limits.WEIGHTS, "weights")
+
+
+@contextlib.contextmanager
+def borrowed(model: nn.Module) -> Iterator[None]:
+    """The model in eval mode, with scratch copies of its buffers. Everything is put back afterwards.
+
+    A copy of the model would not do: hooks and closures would still point at the original's layers.
+    """
+    _require_usable(model)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        for kind in {"cpu", device_of(model).type}:
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        for module in model.modules():
+            if isinstance(module, torch.jit.ScriptModule):  # keeps its state outside Python
+                stack.callback(setattr, module, "training", module.training)
+                for buffer in module.buffers(recurse=False):
+                    stack.callback(buffer.copy_, buffer.clone())
+            else:
+                for state in vars(module), module._buffers:
+                    stack.callback(_restore, state, dict(state))
+                    state.update({k: v.clone() for k, v in state.items() if isinstance(v, Tensor)})
+            module.training = False
+        yield
+
+
+def _restore(state: dict[str, Any], saved: dict[str, Any]) -> None:
+    state.update(saved)
+    for key in state.keys() - saved.keys():
+        del state[key]
+
+
+def _arity(model: nn.Module) -> int:
+    if isinstance(model, torch.jit.ScriptModule):
+        return sum(not a.has_default_value() for a in model.forward.schema.arguments[1:])  # type: ignore[attr-defined]
+    parameters = inspect.signature(getattr(model, "_orig_mod", model).forward).parameters.values()
+    return max(1, sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters))
+
+
+def _likely_widths(model: nn.Module) -> list[int]:
+    matrices = [p.shape[1] for p in model.parameters() if p.ndim == 2]
+    sides = (side for tensor in model.state_dict().values() for side in getattr(tensor, "shape", ()))
+    return [width for width in dict.fromkeys([*matrices[:1], *range(1, 65), *sides]) if width]
+
+
+def _shapes(model: nn.Module, width: int) -> Iterator[tuple[int, ...]]:
+    """What one input of this many numbers may look like: a vector, a sequence or a square image."""
+    yield (width,)
+    if width == 1:
+        yield ()
+    kernel = next((p for p in model.parameters() if p.ndim > 2), None)
+    first = next((m for m in model.modules() if hasattr(m, "in_channels")), None)
+    channels = int(getattr(first, "in_channels", 1 if kernel is None else kernel.shape[1]))
+    for axes in (1, 2) if kernel is None else (kernel.ndim - 2,):
+        side = round((width / max(channels, 1)) ** (1 / axes))
+        if channels * side**axes == width:
+            yield (channels, *[side] * axes)
+
+
+def _splits(model: nn.Module, arity: int, width: int | None) -> Iterator[tuple[int, ...]]:
+    if width is None:
+        widths = _likely_widths(model)
+        return itertools.product(widths if arity == 1 else sorted(widths)[: 32 // arity], repeat=arity)
+    cuts = ((0, *inner, width) for inner in itertools.combinations(range(1, width), arity - 1))
+    return (tuple(b - a for a, b in itertools.pairwise(cut)) for cut in cuts)
+
+
+def _guesses(model: nn.Module, width: int | None) -> Iterator[list[Signature]]:
+    """Groups of signatures, the likeliest first. Within a group, none is likelier than another."""
+    tensors = itertools.chain(model.parameters(), model.buffers())
+    dtype = next((t.dtype for t in tensors if t.is_floating_point()), torch.get_default_dtype())
+    device = device_of(model)
+    if examples := list(tensors_in(getattr(model, "example_input_array", None))):
+        floats = [x.dtype for x in examples if x.is_floating_point()]
+        dtype = max(floats, key=lambda kind: kind.itemsize, default=dtype)
+        shapes = tuple(tuple(x.shape[1:]) for x in examples)
+        signature = Signature(shapes, tuple(x.dtype for x in examples), dtype, device)
+        if width not in (None, signature.width):
+            raise DomainError(f"the domain has {width} inputs but the model takes {signature.width}")
+        yield [signature]
+        return
+    arity = _arity(model)
+    splits = list(itertools.islice(_splits(model, arity, width), MAX_GUESSES + 1))
+    if len(splits) > MAX_GUESSES:
+        raise ModelError(f"cannot tell how the inputs divide among the model's arguments. {NAME_SHAPES}")
+    groups = [[split] for split in splits] if arity == 1 else [splits]
+    looks_up = any("Embedding" in getattr(m, "original_name", type(m).__name__) for m in model.modules())
+    types = list(itertools.product([dtype, torch.int64] if looks_up else [dtype], repeat=arity))
+    for group in groups:
+        for dtypes in types:
+            yield [Signature(tuple((n,) for n in split), dtypes, dtype, device) for split in group]
+        for dtypes in types:
+            layouts = (s for split in group for s in itertools.product(*(_shapes(model, n) for n in split)))
+            yield [Signature(s, dtypes, dtype, device) for s in layouts if any(len(x) != 1 for x in s)]
+
+
+def _record(model: nn.Module, signature: Signature, point: Tensor | None) -> Tape:
+    limits.require_at_most(signature.width, limits.VALUES, "inputs")
+    row = torch.zeros(signature.width, device="cpu") if point is None else point
+    row = row.to(signature.device, signature.dtype, copy=True)[None]
+    return record(model, lambda rows: signature.call(model, rows), row)
+
+
+def tapes(model: nn.Module, point: Tensor | None) -> Iterator[tuple[Signature, Tape]]:
+    """Each of the likeliest ways to call a borrowed model on rows like `point`, with its tape."""
+    failure = None
+    for group in _guesses(model, None if point is None else len(point)):
+        found = False
+        for signature in group:
+            try:
+                tape = _record(model, signature, point)
+            except Error:
+                raise
+            except Exception as error:  # whatever the model raises at a shape that it does not take
+                failure = failure or error
+            else:
+                found = True
+                yield signature, tape
+        if found:
+            return
+    cause = f"{type(failure).__name__}: {failure}".splitlines()[0] if failure else "too few inputs"
+    if point is None:
+        raise ModelError(f"cannot find an input that the model runs on ({cause}). {NAME_SHAPES}") from failure
+    width = None
+    with contextlib.suppress(Error):
+        width = next(tapes(model, None))[0].width
+    if width not in (None, len(point)):
+        raise DomainError(f"the domain has {len(point)} inputs but the model takes {width}") from failure
+    raise DomainError(
+        f"the model does not run on the {len(point)} lower bounds of the domain ({cause}). {NAME_SHAPES}"
+    ) from failure

@@ -1,0 +1,74 @@
+"""Nodes of a tape as linear combinations of other nodes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import limits
+from .tape import Array, Ids, weighted
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """Row i is matrix[i] · node[columns]."""
+
+    columns: Ids  # ascending
+    matrix: Array
+
+
+class Forms:
+    """A node stands for its stored form if it has one, plus itself if it is a `variable`."""
+
+    def __init__(self, size: int) -> None:
+        self.variable = np.zeros(size, bool)
+        self._start = np.full(size, -1)
+        self._stored: dict[int, Form] = {}
+
+    def store(self, nodes: slice, form: Form) -> None:
+        self._start[nodes] = nodes.start
+        self._stored[nodes.start] = form
+
+    def _blocks(self, ids: Ids) -> list[int]:
+        return sorted(set(self._start[ids].tolist()) - {-1})
+
+    def columns(self, index: Ids) -> Ids:
+        ids = np.unique(index)
+        stored = [self._stored[start].columns for start in self._blocks(ids)]
+        return np.unique(np.concatenate([ids[self.variable[ids]], *stored]))
+
+    def plain(self, index: Ids) -> bool:
+        return bool((self._start[index] < 0).all())
+
+    def of(self, ids: Ids) -> Form:
+        columns = self.columns(ids)
+        limits.require_at_most(len(ids) * len(columns), limits.WEIGHTS, "weights as dense layers")
+        matrix = np.zeros((len(ids), len(columns)))
+        for start in self._blocks(ids):
+            rows, form = np.flatnonzero(self._start[ids] == start), self._stored[start]
+            if len(form.columns) == len(columns):
+                matrix[rows] = form.matrix[ids[rows] - start]
+            else:
+                matrix[rows[:, None], columns.searchsorted(form.columns)] = form.matrix[ids[rows] - start]
+        rows = np.flatnonzero(self.variable[ids])
+        matrix[rows, columns.searchsorted(ids[rows])] = 1
+        return Form(columns, matrix)
+
+    def sources(self, index: Ids) -> tuple[Form, Ids]:
+        """The forms of the distinct nodes in index, and index as rows of those."""
+        ids = np.unique(index)
+        return self.of(ids), ids.searchsorted(index)
+
+    def combine(self, weight: Array, index: Ids) -> Form:
+        """The form of an Affine step."""
+        columns = self.columns(index)
+        limits.require_at_most(len(weight) * len(columns), limits.WEIGHTS, "weights as dense layers")
+        if not self.plain(index):
+            form, rows = self.sources(index)
+            return Form(columns, weighted(weight, rows, form.matrix))
+        if np.array_equal(index, columns[None]):
+            return Form(columns, weight)
+        # A spare last column takes the terms that stand for nothing.
+        matrix = np.zeros((len(weight), len(columns) + 1))
+        places = np.where(self.variable[index], columns.searchsorted(index), len(columns))
+        np.add.at(matrix, (np.arange(len(weight))[:, None], places), weight)
+        return Form(columns, matrix[:, :-1])

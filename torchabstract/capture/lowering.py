@@ -1,0 +1,145 @@
+"""From a user's model to the Network that the analyses work on, with a bound on what that loses."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..errors import ArgumentError, DomainError, ModelError
+from ..network import UNIT, Network
+from . import agreement
+from .calling import NAME_SHAPES, Signature, borrowed, tapes
+from .folding import Folded, fold
+from .ranges import Box, broken_index, node_drift, node_ranges
+from .rounding import node_errors
+from .tape import Array, Ids, Kink, Whole
+
+if TYPE_CHECKING:
+    from ..domain import Domain
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    network: Network  # float64, on the CPU
+    device: torch.device  # the model's
+    _folded: Folded = field(repr=False)
+    _outputs: Ids = field(repr=False)
+    _domain_box: Box | None = field(repr=False)
+
+    @property
+    def _box(self) -> Box:
+        if self._domain_box is None:
+            raise ArgumentError("drift and rounding are bounds over a domain; give lower() one")
+        return self._domain_box
+
+    @functools.cached_property
+    def _node_drift(self) -> Array:
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(node_drift(self._folded, self._box), nan=math.inf, posinf=math.inf)
+
+    @property
+    def drift(self) -> Tensor:
+        """Per output, a bound over the domain on |network − model|, both in exact arithmetic."""
+        return torch.from_numpy(self._node_drift[self._outputs])
+
+    def rounding(self, bounds: Sequence[tuple[Tensor, Tensor]] | None = None) -> Tensor:
+        """Per output, a bound over the domain on |model as it runs − model in exact arithmetic|.
+
+        It covers one evaluation, in any order of summation, and is inf if the model can overflow.
+        `bounds` holds proved bounds on each layer's pre-activations, as `Network.intervals` gives them.
+        """
+        with np.errstate(all="ignore"):
+            ranges = node_ranges(self._folded.tape, self._box, self._known(bounds) if bounds else None)
+            return torch.from_numpy(node_errors(self._folded.tape, ranges)[self._outputs])
+
+    def _known(self, bounds: Sequence[tuple[Tensor, Tensor]]) -> Box:
+        """Bounds on the network's neurons, as bounds on the nodes that they stand for."""
+        tape = self._folded.tape
+        source = np.arange(tape.size)
+        for step in tape.steps:
+            if isinstance(step, Kink):
+                source[step.nodes] = step.index
+        lower, upper = np.full(tape.size, -math.inf), np.full(tape.size, math.inf)
+        for nodes, pair in zip((source[own] for own in self._folded.neurons), bounds, strict=False):
+            low, high = (side.detach().to("cpu", torch.float64).numpy()[: len(nodes)] for side in pair)
+            drift = self._node_drift[nodes] * (1 + 4 * UNIT)
+            lower[nodes], upper[nodes] = (
+                low - drift - 4 * UNIT * abs(low),
+                high + drift + 4 * UNIT * abs(high),
+            )
+        return lower, upper
+
+
+def _same(a: Network, b: Network) -> bool:
+    shapes = [[layer.weight.shape for layer in network.layers] for network in (a, b)]
+    pairs = (
+        zip(vars(p).values(), vars(q).values(), strict=True) for p, q in zip(a.layers, b.layers, strict=True)
+    )
+    return shapes[0] == shapes[1] and all(torch.equal(x, y) for pair in pairs for x, y in pair)
+
+
+def read(model: nn.Module, domain: "Domain | None") -> tuple[Signature, Folded]:
+    """Record and fold a borrowed model."""
+    readings = (
+        (s, fold(tape, s.dtype)) for s, tape in tapes(model, None if domain is None else domain.lower)
+    )
+    signature, folded = next(readings)
+    if not all(_same(folded.network, other.network) for _, other in readings):
+        raise ModelError(f"the inputs divide among the model's arguments in more than one way. {NAME_SHAPES}")
+    return signature, folded
+
+
+def _require_indices(folded: Folded, domain: "Domain", box: Box) -> None:
+    with np.errstate(all="ignore"):
+        broken = broken_index(folded.tape, box, domain.integer.numpy())
+    if broken:
+        step, node = broken
+        sources = {
+            s.nodes.start + i: int(j)
+            for s in folded.tape.steps
+            if isinstance(s, Whole)
+            for i, j in enumerate(s.index[:, 0])
+        }
+        while node in sources:
+            node = sources[node]
+        column = node - folded.tape.inputs.start
+        culprit = f"input {domain.names[column]!r}" if 0 <= column < len(domain) else "what it is given"
+        span = "" if math.isinf(step.allowed[1]) else f" from {step.allowed[0]} to {step.allowed[1]}"
+        raise DomainError(
+            f"{step.layer} takes only whole numbers{span}, and in this domain {culprit} may be something else; "
+            "declare its inputs as integer, with bounds in that range"
+        )
+
+
+def lower(model: nn.Module, domain: "Domain | None" = None, *, logits: bool = False) -> Lowered:
+    """The model's eval-mode function on flat rows as a Network, checked against the model itself.
+
+    `logits` leaves a final sigmoid, tanh or softmax off. The model is not changed.
+    """
+    with borrowed(model):
+        signature, folded = read(model, domain)
+        if domain is None:
+            box, points = None, agreement.free_points(folded)
+        else:
+            wide = domain.outward(signature.dtype)
+            box = wide.lower.numpy(), wide.upper.numpy()
+            _require_indices(folded, domain, box)
+            points = domain.sample(agreement.POINTS, agreement.generator())
+        points = points.to(signature.device, signature.dtype)
+        if len(points):
+            outputs = agreement.outputs_of(functools.partial(signature.call, model), points)
+            agreement.require_agreement(folded, points, outputs, "the model")
+    if logits or folded.squash is None:
+        return Lowered(folded.network, signature.device, folded, folded.logits, box)
+    if folded.squash.kind == "log_softmax":
+        raise ModelError(
+            f"{folded.squash.layer} ends the model in log_softmax, which is not supported; "
+            "pass logits=True (--logits) to analyse what goes into it, or use softmax"
+        )
+    network = replace(folded.network, head=folded.head)
+    return Lowered(network, signature.device, folded, folded.tape.outputs, box)

@@ -1,0 +1,57 @@
+"""Clamps and table look-ups spelt out with ReLUs, in one layer each."""
+
+import numpy as np
+
+from .tape import ONE, ZERO, Array, Ids, Tape, Unsupported
+
+FAR = 2.0**20
+
+
+def _at_least(tape: Tape, x: Ids, low: Array) -> Ids:
+    result = x.copy()
+    near = low >= -FAR
+    if near.any():
+        above = tape.kink(tape.sum((1, x[near]), (-low[near], ONE)))
+        result[near] = tape.sum((1, above), (low[near], ONE))
+    # Adding a huge bound and taking it off again would swallow x, so spend a second neuron on carrying it.
+    far = ~near & np.isfinite(low)
+    if far.any():
+        below = tape.kink(tape.sum((-1, x[far]), (low[far], ONE)))
+        result[far] = tape.sum((1, x[far]), (1, below))
+    return result
+
+
+def clamp(tape: Tape, x: Ids, low: Array, high: Array) -> Ids:
+    """min(max(x, low), high). A bound may be infinite."""
+    if np.isnan(low).any() or np.isnan(high).any() or np.isneginf(high).any():
+        raise Unsupported("clamps to a bound that is not finite; repair it")
+    x, low, high = np.broadcast_arrays(x, np.minimum(low, high), high)
+    within = (low.ravel(), high.ravel())
+    if np.isneginf(low).all():
+        return tape.sum((-1, _at_least(tape, tape.sum((-1, x)), -high)), within=within)
+    excess = np.full(x.shape, ZERO)
+    capped = np.isfinite(high)
+    if capped.any():
+        excess[capped] = tape.kink(tape.sum((1, x[capped]), (-high[capped], ONE)))
+    return tape.sum((1, _at_least(tape, x, low)), (-1, excess), within=within)
+
+
+def maximum(tape: Tape, a: Ids, b: Ids, sign: int) -> Ids:
+    """max(a, b) for sign 1, and min(a, b) for sign -1."""
+    return tape.sum((1, b), (sign, tape.kink(tape.sum((sign, a), (-sign, b)))))
+
+
+def lookup(tape: Tape, table: Array, positions: Ids, layer: str) -> Ids:
+    """table[positions]. Row k is weighted by a tent that is 1 at k and 0 at every other whole number."""
+    count = len(table)
+    rows = table.reshape(count, -1)
+    found = []
+    for position in tape.whole(positions, (0, count - 1), layer).ravel():
+        # ramps[k + 1] = relu(position − k) for k from −1 to count. In range, the last two are 0.
+        ramps = np.full(count + 2, ZERO)
+        knots = np.arange(max(count - 1, 1))
+        ramps[1 : len(knots) + 1] = tape.kink(tape.sum((1, position), (-knots, ONE)))
+        ramps[0] = tape.sum((1, ramps[1]), (1, ONE))
+        tents = tape.sum((1, ramps[:-2]), (-2, ramps[1:-1]), (1, ramps[2:]))
+        found.append(tape.affine(tents, rows.T, within=(rows.min(0), rows.max(0))))
+    return np.reshape(found, positions.shape + table.shape[1:])

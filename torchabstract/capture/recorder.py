@@ -1,0 +1,211 @@
+"""Run a model once and write down what its kernels do to the input.
+
+Watching kernels, not source code, sees hooks, parametrizations and TorchScript as they really act. Node ids
+are kept per storage, laid out like the numbers in it, so views and in-place writes alias as they do in torch.
+Every way in which an input's value could reach Python is refused, so the one run stands for all inputs.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..errors import ModelError
+from .rules import RULES, Call, Traced, numbers
+from .tape import Ids, Tape, Unsupported
+
+CONSTANT = -1  # in place of an id: this element of the storage does not depend on the input
+NUMERIC = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int32, torch.int64)
+SHAPE_ONLY = frozenset(
+    name for kind in ("empty", "zeros", "ones", "full") for name in (f"{kind}_like", f"new_{kind}")
+)
+EXITS = frozenset(
+    {"item", "tolist", "numpy", "data_ptr", "storage", "apply_", "map_", "map2_", "__array__", "__dlpack__"}
+    | {"__bool__", "__float__", "__int__", "__index__", "__complex__", "__contains__", "__reduce_ex__"}
+    | {"__format__", "__repr__"}
+)
+CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
+LEAK = (
+    "reads values that depend on the input into Python ({}), so it could take another path for another "
+    "input; write it with tensor operations such as relu and clamp, and remove hooks that log values"
+)
+WAY_ROUND = (
+    "which is not supported; replace it with ReLU, LeakyReLU, PReLU, abs, clamp or a linear layer and "
+    "retrain, or analyse the part of the model before it"
+)
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+
+
+def _address(tensor: Tensor) -> int | None:
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided and tensor.numel() else None
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self, model: nn.Module, row: Tensor) -> None:
+        super().__init__()
+        self.model = model
+        self.tape = Tape(row.numel())
+        self.refusal: ModelError | None = None
+        # Holding the storage keeps its address from being used again.
+        self._storages: dict[int | None, tuple[torch.UntypedStorage, torch.dtype, Ids]] = {}
+        self._write(row, np.arange(self.tape.inputs.start, self.tape.inputs.stop))
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # otherwise the first call imports torch._dynamo, which takes a second
+
+    def layer(self) -> str:
+        """The innermost of the user's layers that is running."""
+        names = {id(module): name for name, module in self.model.named_modules()}
+        frame = inspect.currentframe()
+        while frame and id(frame.f_locals.get("self")) not in names:
+            frame = frame.f_back
+        module = frame.f_locals["self"] if frame else self.model
+        name, kind = names[id(module)], type(module).__name__
+        return vars(module).get("_origin") or (f"layer {name!r} ({kind})" if name else f"the model ({kind})")
+
+    def refuse(self, complaint: str) -> NoReturn:
+        self.refusal = self.refusal or ModelError(f"{self.layer()} {complaint}")
+        raise self.refusal
+
+    def _view(self, tensor: Tensor) -> Ids:
+        _, dtype, ids = self._storages[_address(tensor)]
+        if dtype != tensor.dtype or tensor.is_neg():
+            self.refuse(f"reinterprets the bits of a {dtype} tensor; convert it with .to()")
+        strides = [stride * ids.itemsize for stride in tensor.stride()]
+        return np.ndarray(tensor.shape, ids.dtype, ids, int(tensor.storage_offset()) * ids.itemsize, strides)
+
+    def _write(self, tensor: Tensor, ids: Ids) -> None:
+        if tensor.layout != torch.strided or tensor.is_quantized:
+            self.refuse("makes a sparse or quantized tensor; use the dense floating-point model")
+        if not tensor.numel():
+            return
+        if _address(tensor) not in self._storages:
+            storage = tensor.untyped_storage()
+            blank = np.full(storage.nbytes() // tensor.element_size(), CONSTANT)
+            self._storages[_address(tensor)] = storage, tensor.dtype, blank
+        self._view(tensor)[...] = ids
+
+    def depends(self, value: Any) -> bool:
+        known = (tensor for tensor in tensors_in(value) if _address(tensor) in self._storages)
+        return any(self._view(tensor).max() != CONSTANT for tensor in known)
+
+    def read(self, tensor: Tensor) -> Ids:
+        ids = self._view(tensor).copy() if self.depends(tensor) else np.full(tensor.shape, CONSTANT)
+        fixed = ids == CONSTANT
+        if fixed.any():
+            # Memory that is yet to be filled may hold anything, so only using a NaN is an error.
+            values, nodes = numbers(tensor)[fixed], ids[fixed]
+            finite = np.isfinite(values)
+            nodes[finite] = self.tape.constant(values[finite])
+            complaint = f"{self.layer()} gives values that are not finite; repair its weights"
+            nodes[~finite] = self.tape.opaque(nodes[:0], nodes[~finite].shape, complaint)
+            ids[fixed] = nodes
+        return ids
+
+    def _operand(self, value: Any, sources: list[Ids], copy: bool) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._operand(item, sources, copy) for item in value]
+        if self.depends(value):
+            sources.append(self.read(value))
+            return Traced(sources[-1], value.dtype)
+        return value.clone() if copy and isinstance(value, Tensor) else value
+
+    def _written(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+        if not operator._schema.is_mutable:
+            return []
+        given = {spec.name: arg for spec, arg in zip(operator._schema.arguments, args, strict=False)} | kwargs
+        specs = (spec for spec in operator._schema.arguments if spec.alias_info and spec.alias_info.is_write)
+        written = list(tensors_in([given.get(spec.name) for spec in specs]))
+        if {_address(p) for p in self.model.parameters()} & {_address(t) for t in written} - {None}:
+            self.refuse("changes its own weights as it runs; apply the change once, outside forward")
+        return written
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = func.overloadpacket.__name__ if func.namespace == "aten" else str(func)
+        if torch.is_inference_mode_enabled() and name not in RULES:
+            with self:  # there, torch has not yet broken composite operators such as linear into kernels
+                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        tags = func.tags
+        if torch.Tag.nondeterministic_seeded in tags:
+            self.refuse(f"uses {name}, which can be random in eval mode; give dropout training=self.training")
+        written = self._written(func, args, kwargs)
+        if name in SHAPE_ONLY or not self.depends((args, kwargs)):
+            return func(*args, **kwargs)
+        if torch.Tag.inplace_view in tags and name not in ("resize_", "resize_as_", "set_"):
+            return func(*args, **kwargs)
+
+        sources: list[Ids] = []
+        operands = self._operand(args, sources, copy=bool(written))
+        named = {key: self._operand(value, sources, False) for key, value in kwargs.items()}
+        result = func(*args, **kwargs)
+        results = written + [t for t in tensors_in(result) if _address(t) not in self._storages]
+        if next(tensors_in([result, written]), None) is None:
+            self.refuse(LEAK.format(name))
+        if not results:  # a view
+            return result
+        try:
+            rule = RULES.get(name.removesuffix("_"))
+            if rule is None or results[0].dtype not in NUMERIC or "out" in kwargs:
+                raise Unsupported(f"uses {name.strip('_')}, {WAY_ROUND}")
+            if results[0].numel():
+                self._write(
+                    results[0], rule(Call(self.tape, func, results[0], self.layer), *operands, **named)
+                )
+        except Unsupported as reason:
+            if torch.Tag.dynamic_output_shape in tags or torch.Tag.inplace_view in tags:
+                self.refuse(str(reason))  # the result's shape alone could steer the model
+            origin = np.concatenate([ids.ravel() for ids in sources])
+            for tensor in results:
+                self._write(tensor, self.tape.opaque(origin, tensor.shape, f"{self.layer()} {reason}"))
+        except ModelError as error:
+            self.refusal = self.refusal or error
+            raise
+        except Exception as error:
+            self.refuse(f"calls {func} in a way that is not supported ({error}); use a plainer form of it")
+        return result
+
+
+class Exits(TorchFunctionMode):
+    """Refuses the ways out of a tensor that pass no kernel."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self.recorder = recorder
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in EXITS and self.recorder.depends(args):
+            self.recorder.refuse(LEAK.format(name.strip("_")))
+        if name in CONSTRUCTORS:
+            lists = [arg for arg in (*args, *(kwargs or {}).values()) if isinstance(arg, list | tuple)]
+            if self.recorder.depends(lists):
+                self.recorder.refuse(LEAK.format(f"{name} of a list"))
+        return func(*args, **(kwargs or {}))
+
+
+def record(model: nn.Module, run: Callable[[Tensor], Tensor], row: Tensor) -> Tape:
+    """The tape of run(row), where run calls the model and row has shape (1, n)."""
+    recorder = Recorder(model, row)
+    try:
+        with np.errstate(all="ignore"), Exits(recorder), recorder:
+            output = run(row)
+    finally:
+        if recorder.refusal:  # even if the model has caught it
+            raise recorder.refusal
+    recorder.tape.finish(recorder.read(output).ravel())
+    return recorder.tape

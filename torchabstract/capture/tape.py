@@ -1,0 +1,162 @@
+"""What a model computes from one input row, number by number, with nothing folded.
+
+Every number is a *node*. A tensor is an array of node ids, so reshaping and slicing leave no trace here.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..errors import ModelError
+from . import limits
+
+Ids = NDArray[np.int64]
+Array = NDArray[Any]
+
+ZERO, ONE, FIRST_INPUT = 0, 1, 2
+
+
+class Unsupported(Exception):
+    """An operation has no place on the tape. That is an error only if the output depends on it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """Computes the nodes in `nodes` from the earlier nodes in `index`."""
+
+    nodes: slice
+    index: Ids
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(Step):
+    """Row i is Σ_j weight[i, j]·node[index[i, j]]. An index of one row serves all rows."""
+
+    weight: Array
+    dtype: torch.dtype | None  # what the model computes it in; None if it is ours, to spell out an exact step
+    roundings: int  # of each term, besides its product and the sum; 0 also says that `weight` is exact
+    within: tuple[Array, Array] | None  # a range that the rows are known to keep
+
+
+@dataclass(frozen=True, eq=False)
+class Whole(Affine):
+    """A copy that matches the model only for whole numbers in `allowed`: an integer cast or a table index."""
+
+    allowed: tuple[float, float]
+    layer: str
+
+
+@dataclass(frozen=True, eq=False)
+class Kink(Step):
+    """z where it is positive and slope·z where it is negative."""
+
+    slope: Array
+    dtype: torch.dtype | None
+
+
+@dataclass(frozen=True, eq=False)
+class Squash(Step):
+    kind: str
+    dtype: torch.dtype
+    layer: str
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque(Step):
+    complaint: str
+
+
+def weighted(weight: Array, index: Ids, values: Array) -> Array:
+    """The sums of an Affine step, for `values` of shape (nodes,) or (nodes, columns)."""
+    if len(index) == 1:
+        return weight @ values[index[0]]
+    if values.ndim == 1:
+        return np.einsum("ij,ij->i", weight, values[index])
+    total = np.zeros((len(weight), values.shape[1]))
+    for term in range(weight.shape[1]):
+        total += weight[:, term, None] * values[index[:, term]]
+    return total
+
+
+class Tape:
+    """Steps in order. Each method that adds one returns the ids of its nodes."""
+
+    def __init__(self, n_inputs: int) -> None:
+        limits.require_at_most(n_inputs, limits.VALUES, "inputs")
+        self.inputs = slice(FIRST_INPUT, FIRST_INPUT + n_inputs)
+        self.size = self.inputs.stop
+        self.steps: list[Step] = []
+        self.outputs: Ids = np.zeros(0, np.int64)
+        self._weights = 0
+
+    def _add(self, kind: type[Step], shape: tuple[int, ...], index: Ids, *fields: Any) -> Ids:
+        start, self.size = self.size, self.size + math.prod(shape)
+        limits.require_at_most(self.size, limits.VALUES, "intermediate values")
+        limits.require_at_most(len(self.steps), limits.OPERATIONS, "operations")
+        if self.size > start:
+            self.steps.append(kind(slice(start, self.size), index, *fields))
+        return np.arange(start, self.size).reshape(shape)
+
+    def make_room(self, weights: int) -> None:
+        limits.require_at_most(self._weights + weights, limits.WEIGHTS, "weights")
+
+    def affine(
+        self,
+        index: Ids,
+        weight: Array,
+        dtype: torch.dtype | None = None,
+        roundings: int = 0,
+        within: tuple[Array, Array] | None = None,
+    ) -> Ids:
+        """Sums over the last axis of index and weight, which broadcast against each other."""
+        *rows, terms = shape = np.broadcast_shapes(index.shape, weight.shape)
+        self.make_room(math.prod(shape))
+        self._weights += math.prod(shape)
+        if not np.isfinite(weight).all():
+            raise Unsupported(
+                "has a weight or constant that is not finite (NaN or inf); retrain or repair it"
+            )
+        index = index[None] if index.shape == (terms,) else np.broadcast_to(index, shape).reshape(-1, terms)
+        weight = np.broadcast_to(weight, shape).reshape(-1, terms)
+        return self._add(Affine, tuple(rows), index, weight, dtype, roundings, within)
+
+    def sum(self, *terms: tuple[Array | float, Ids | int], **options: Any) -> Ids:
+        """Σ weight·node over (weight, node) pairs, element by element."""
+        weight, index = (np.stack(np.broadcast_arrays(*part), -1) for part in zip(*terms, strict=True))
+        return self.affine(index, weight.astype(np.float64), **options)
+
+    def constant(self, values: Array) -> Ids:
+        return self.sum((values, ONE))
+
+    def whole(self, ids: Ids, allowed: tuple[float, float], layer: str) -> Ids:
+        ones = np.ones((ids.size, 1))
+        return self._add(Whole, ids.shape, ids.reshape(-1, 1), ones, None, 0, None, allowed, layer)
+
+    def kink(self, ids: Ids, slope: Array | float = 0.0, dtype: torch.dtype | None = None) -> Ids:
+        if not np.isfinite(slope).all():
+            raise Unsupported("has a slope that is not finite (NaN or inf); retrain or repair it")
+        return self._add(Kink, ids.shape, ids.ravel(), np.full(ids.shape, slope, np.float64).ravel(), dtype)
+
+    def squash(self, ids: Ids, kind: str, dtype: torch.dtype, layer: str) -> Ids:
+        return self._add(Squash, ids.shape, ids.ravel(), kind, dtype, layer)
+
+    def opaque(self, sources: Ids, shape: tuple[int, ...], complaint: str) -> Ids:
+        return self._add(Opaque, shape, sources, complaint)
+
+    def finish(self, outputs: Ids) -> None:
+        """Keep the steps that the outputs depend on, and refuse the first of them that is unsupported."""
+        needed = np.zeros(self.size, bool)
+        needed[outputs] = True
+        kept = []
+        for step in reversed(self.steps):
+            if needed[step.nodes].any():
+                needed[step.index] = True
+                kept.append(step)
+        self.steps, self.outputs = kept[::-1], outputs
+        for step in self.steps:
+            if isinstance(step, Opaque):
+                raise ModelError(step.complaint)
