@@ -10,7 +10,7 @@ from ..domain import Domain
 from ..question import output_rows
 from ..text import shortened
 from .entry import Entry
-from .wording import output_name
+from .wording import output_name, subject
 
 if TYPE_CHECKING:
     from .report import Report
@@ -40,7 +40,8 @@ def witness_curve(report: "Report", entry: Entry) -> Curve:
     values = outputs @ output_rows(report.output, outputs.shape[1]).T
     worst = int((values[0] - values[1]).abs().argmax())
     heights = values[:, worst].tolist()
-    y_label = output_name(worst if report.output is None else report.output, report.logits)
+    several = report.output is None and values.shape[1] > 1
+    y_label = output_name(worst, report.logits) if several else subject(report).removeprefix("the ")
     points = list(zip(places.tolist(), heights[2:], strict=True))
     return Curve(points, list(zip(marked, heights[:2], strict=True)), style[0], y_label, *style[1:])
 

@@ -34,7 +34,7 @@ def encode(report: "Report", verdicts: Mapping[str, str]) -> dict[str, Any]:
         "rtol": finite(report.rtol),
         "atol": finite(report.atol),
         "rounding": finite(report.rounding),
-        "seconds": report.seconds,
+        "seconds": finite(report.seconds),
         "notes": list(report.notes),
         "threshold": None if report.threshold is None else finite(report.threshold),
         **lists,

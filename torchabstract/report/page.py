@@ -13,7 +13,7 @@ from ..text import down, plain, printable, up
 from .axis import Axis
 from .curve import witness_curve
 from .entry import Entry
-from .wording import VERDICTS, axis_end, digits, output_name, summary
+from .wording import VERDICTS, axis_end, digits, output_name, subject, summary
 
 if TYPE_CHECKING:
     from .report import Report
@@ -35,7 +35,9 @@ def _environment() -> jinja2.Environment:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters.update(up=up, down=down, plain=plain)
-    environment.globals.update(Axis=Axis, inf=math.inf, output_name=output_name, VERDICTS=VERDICTS)
+    environment.globals.update(
+        Axis=Axis, inf=math.inf, output_name=output_name, subject=subject, VERDICTS=VERDICTS
+    )
     return environment
 
 

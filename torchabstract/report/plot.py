@@ -6,7 +6,7 @@ from ..text import down, plain, shortened
 from .curve import Curve, witness_curve
 from .entry import Entry
 from .optional import require
-from .wording import axis_end, output_name
+from .wording import axis_end, subject
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,8 +32,8 @@ def as_figure(report: "Report", entry: Entry | None, top: int) -> "Figure":
     _draw_intervals(axes[0], report, entries)
     if curve and entry:
         draw_curve(axes[1], curve)
-        title = f"The witness for {shortened(entry.name, 24)} moves it by {down(entry.lower)}"
-        axes[1].set_title(title, loc="left", fontsize=11, **LITERAL)
+        title = f"The witness: a change of {down(entry.lower)}"
+        axes[1].set_title(title, loc="left", fontsize=11)
     return figure
 
 
@@ -49,7 +49,7 @@ def _draw_intervals(axes: "Axes", report: "Report", entries: list[Entry]) -> Non
         )
     axes.set_yticks(places, [shortened(entry.name, 28) for entry in entries], **LITERAL)
     axes.set(xlim=(0, 1.04 * end), ylim=(max(len(entries), 1) - 0.4, -0.6))
-    axes.set_xlabel(f"largest change of {output_name(report.output, report.logits)}")
+    axes.set_xlabel(f"largest change of {subject(report)}")
     cut = f": the largest {len(entries)} of {len(report)}" if len(entries) < len(report) else ""
     axes.set_title(f"Impact of each input{cut}", loc="left", fontsize=11)
     axes.spines[["top", "right"]].set_visible(False)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..text import down, printable, table, up
 from .entry import Entry
 from .optional import require
-from .wording import VERDICTS, axis_end, digits, output_name, summary
+from .wording import VERDICTS, axis_end, digits, subject, summary
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -32,7 +32,7 @@ def as_text(report: "Report", verdicts: Mapping[str, str]) -> str:
         for entry in report.ranked()
     ]
     lines = [
-        f"How far each input can move {output_name(report.output, report.logits)}",
+        f"How far each input can move {subject(report)}",
         "",
         table(header, rows, right=["lower", "upper"]),
         "",

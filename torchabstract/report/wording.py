@@ -29,6 +29,12 @@ def output_name(output: int | tuple[float, ...] | None, logits: bool = False) ->
     return " ".join(terms).removeprefix("+ ") if 0 < len(terms) <= 4 else f"a weighted sum of the {noun}s"
 
 
+def subject(report: "Report") -> str:
+    if report.output is None and report.network and report.network.n_outputs == 1:
+        return "the logit" if report.logits else "the output"
+    return output_name(report.output, report.logits)
+
+
 def digits(report: "Report") -> int:
     """Enough significant digits to show the tolerance that was asked for."""
     return min(max(2 + math.ceil(-math.log10(report.rtol)), 4), 10) if 0 < report.rtol < 1 else 6
