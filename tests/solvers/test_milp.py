@@ -1,6 +1,5 @@
 """The MILP against enumeration, which is exact on integer domains."""
 
-import itertools
 import math
 import time
 from importlib.util import find_spec
@@ -8,8 +7,8 @@ from importlib.util import find_spec
 import pytest
 import torch
 
-from tests.solvers.networks import chain, random_network
-from torchabstract.domain import Domain, OneHot
+from tests.solvers.networks import chain, enumerate_answer, random_case
+from torchabstract.domain import Domain
 from torchabstract.question import Question, Status, Stop
 from torchabstract.solvers import milp
 
@@ -22,42 +21,6 @@ ONE = torch.ones(1, 1, dtype=torch.float64)
 
 def exactly(seconds=30.0):
     return Stop(time.monotonic() + seconds, rtol=1e-6, atol=1e-6)
-
-
-def enumerate_answer(network, domain, question):
-    ranges = [range(int(low), int(high) + 1) for low, high in zip(domain.lower, domain.upper, strict=True)]
-    points = torch.tensor(list(itertools.product(*ranges)), dtype=torch.float64)
-    points = points[domain.contains(points)]
-    columns = list(question.columns)
-    if question.fill is None:
-        x, other = points.repeat_interleave(len(points), 0), points.repeat(len(points), 1)
-        reach = torch.zeros(len(domain), dtype=torch.float64)
-        reach[columns] = domain.step[columns]
-        allowed = ((x - other).abs() <= reach).all(1)
-        if question.signed and len(columns) == 1:
-            allowed &= (x >= other).all(1)
-        x, other = x[allowed], other[allowed]
-    else:
-        x, other = points, points.clone()
-        other[:, columns] = question.fill
-    change = (network(x) - network(other)) @ question.outputs.T
-    return float((change if question.signed else change.abs()).max())
-
-
-def random_case(seed):
-    generator = torch.Generator().manual_seed(seed)
-    network = random_network([5, 4, 3, 2], generator, slopes=[0.0, 0.0, 0.0, 0.1, 1.0, -1.0, 2.0])
-    domain = Domain(
-        [-2, 0, 0, 0, 0],
-        [2, 3, 1, 1, 1],
-        integer=[True] * 5,
-        one_hot={"kind": OneHot((2, 3, 4), at_most_one=seed % 2 == 0)},
-        step=[2, math.inf, math.inf, math.inf, math.inf],
-    )
-    columns = [(0,), (1,), (2, 3, 4), (0, 1), (0, 2, 3, 4)][seed % 5]
-    fill = torch.rand(len(columns), generator=generator, dtype=torch.float64) if seed % 3 == 0 else None
-    outputs = torch.randn(1 + seed % 2, 2, generator=generator, dtype=torch.float64)
-    return network, domain, Question(columns, outputs, fill, signed=seed % 4 == 1)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -1,5 +1,6 @@
 """HiGHS, Gurobi and Marabou behind plain data. These functions run in a child process, without torch."""
 
+import importlib
 import io
 import math
 import time
@@ -14,9 +15,12 @@ from ..errors import SolverError
 from .program import Program
 
 
+MODULES = {"highs": "highspy", "gurobi": "gurobipy", "marabou": "maraboupy.Marabou"}
+
+
 @dataclass(frozen=True, eq=False)
 class Goal:
-    """Minimise offset + cost·v. Values above `cutoff` are of no interest, and one below `target` is enough."""
+    """Minimise offset + cost·v. Values above `cutoff` do not matter, and one below `target` is enough."""
 
     cost: NDArray
     offset: float
@@ -36,6 +40,10 @@ class Progress:
     bound: float
     solution: NDArray | None = None
     finished: bool = False
+
+
+def load(emit: object, module: str) -> None:
+    importlib.import_module(module)
 
 
 def highs(emit: Callable[[Progress], None], program: Program, goal: Goal) -> None:

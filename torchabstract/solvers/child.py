@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import math
 import os
 import pickle
 import signal
@@ -13,14 +14,22 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from ..errors import SolverError
+from . import backends
 
 _PR_SET_PDEATHSIG = 1
+
+_PATIENCE = 1.2
+"""Seconds for a solver to stop by itself, which saves a restart. Marabou counts in whole seconds."""
+
+_LAST_PATIENCE = 0.1
+"""The same at the final deadline."""
 
 
 class Child:
     """A process that starts on the first call, serves later ones, and does not outlive the `with` block."""
 
-    def __init__(self) -> None:
+    def __init__(self, final_deadline: float = math.inf) -> None:
+        self._final_deadline = final_deadline
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> "Child":
@@ -29,8 +38,12 @@ class Child:
     def __exit__(self, *_: object) -> None:
         self._kill()
 
+    def load(self, module: str) -> None:
+        """Start the process and import a solver, so that this does not use up the time of a short call."""
+        self.call(backends.load, module, deadline=math.inf)
+
     def call(self, function: Callable[..., None], *args: Any, deadline: float) -> list[Any]:
-        """Run function(emit, *args) and return what it has passed to emit by the deadline.
+        """Run function(emit, *args) and return what it passes to emit. It is killed soon after the deadline.
 
         A crash of the solver reads like a timeout: the list lacks the final message. An exception comes
         back as a SolverError. The function's module should not import torch, which takes seconds.
@@ -41,7 +54,8 @@ class Child:
         talk = threading.Thread(target=_exchange, args=(self._process, (function, args), messages))
         talk.start()
         try:
-            talk.join(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
+            limit = min(deadline + _PATIENCE, self._final_deadline + _LAST_PATIENCE)
+            talk.join(min(limit - time.monotonic(), threading.TIMEOUT_MAX))
         finally:
             if not messages or messages[-1][0] != "end":
                 self._process.kill()
@@ -62,7 +76,7 @@ class Child:
 
 
 def _start() -> "subprocess.Popen[bytes]":
-    # Not multiprocessing: it would run the user's main script again, and refuses to start from its own workers.
+    # Not multiprocessing: it would run the user's main script again, and cannot start from its own workers.
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,

@@ -1,7 +1,6 @@
 """The relational MILP on HiGHS or Gurobi. Its upper bounds are the solver's word, up to its tolerances."""
 
 import math
-from dataclasses import replace
 from importlib.util import find_spec
 from typing import Literal
 
@@ -10,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .. import search
 from ..domain import Domain
 from ..errors import SolverError
 from ..network import Network
@@ -17,7 +17,7 @@ from ..question import Answer, Question, Status, Stop
 from . import backends
 from .child import Child
 from .formulation import Bounds, Formulation, formulate, interval_bounds, is_ordered
-from .turns import improve_all, in_turns, share
+from .turns import first_answers, improve_all, in_turns, share
 
 Backend = Literal["highs", "gurobi"]
 
@@ -27,16 +27,11 @@ _OBJECTIVE_SIZE = 1e3
 _MARGIN = 1e-4
 """Added to every bound, in the units of that objective: 100 times the solvers' tolerance."""
 
-_GRACE = 0.1
-"""Seconds for a solver to notice its time limit before it is killed."""
-
 
 def solve(
     network: Network, domain: Domain, questions: list[Question], stop: Stop, *, backend: Backend = "highs"
 ) -> list[Answer]:
     """Answer the questions in turn, starting from the search's witnesses and neuron bounds."""
-    from .. import search
-
     if backend == "gurobi" and not find_spec("gurobipy"):
         raise SolverError(
             'Gurobi is not installed: pip install "torchabstract[gurobi]", or use method="milp"'
@@ -45,7 +40,8 @@ def solve(
 
     def improve(index: int, old: Answer, turn: Stop) -> Answer:
         question = questions[index]
-        bounds = search.neuron_bounds(network, domain, question)
+        child.load(backends.MODULES[backend])
+        bounds = search.neuron_bounds(network, domain, question, share(turn, 0.25).deadline)
         new = optimize(
             network, outer, question, turn, bounds=bounds, known=old.lower, backend=backend, child=child
         )
@@ -57,7 +53,7 @@ def solve(
         otherwise = Status.TIMEOUT if new.status is Status.TIMEOUT else Status.LOOSE
         return Answer(lower, upper, witness, stop.status(lower, upper, otherwise))
 
-    with Child() as child:
+    with Child(stop.deadline) as child:
         return improve_all(first_answers(network, domain, questions, stop), stop, improve)
 
 
@@ -110,7 +106,7 @@ def optimize(
 
 
 def _directions(question: Question) -> Tensor:
-    """The rows to maximise. Swapping x and x' gives the other sign for free, unless they play different roles."""
+    """The rows to maximise. Swapping x and x' gives the other sign, unless they play different roles."""
     rows = question.outputs.cpu()
     two_sided = not question.signed and (is_ordered(question) or question.fill is not None)
     return torch.cat([rows, -rows]) if two_sided else rows
@@ -127,7 +123,7 @@ def _ceilings(rows: Tensor, bounds: Bounds, relational: bool) -> list[float]:
 def _maximize(
     form: Formulation, row: NDArray, enough: float, stop: Stop, backend: Backend, child: Child | None
 ) -> tuple[float, NDArray | None, bool]:
-    """An upper bound on row·(f(x) − f(x')), the best solution above `enough`, and whether the solver finished."""
+    """An upper bound on row·(f(x) − f(x')), the best solution above `enough`, and whether it is final."""
     objective = row[None] @ form.change
     gain = np.bincount(objective.columns[0], objective.weights[0], len(form.program.extent))
     unit = float(np.abs(gain).max()) / _OBJECTIVE_SIZE or 1e-290
@@ -143,7 +139,7 @@ def _maximize(
     run = getattr(backends, backend)
     reports = [backends.Progress(-math.inf)]
     if child:
-        reports += child.call(run, form.program, goal, deadline=stop.deadline + _GRACE)
+        reports += child.call(run, form.program, goal, deadline=stop.deadline)
     else:
         run(reports.append, form.program, goal)
     last = reports[-1]
@@ -151,7 +147,7 @@ def _maximize(
 
 
 def _pair(form: Formulation, domain: Domain, question: Question, solution: NDArray | None) -> Tensor:
-    """The solution's x and x', moved back from the solver's tolerance into the domain. None gives any pair."""
+    """The solution's x and x', moved exactly into the domain. None gives any pair."""
     if solution is None:
         pair = domain.sample(1, torch.Generator().manual_seed(0)).repeat(2, 1)
     else:
@@ -167,11 +163,3 @@ def _pair(form: Formulation, domain: Domain, question: Question, solution: NDArr
 def _value(network: Network, rows: Tensor, pair: Tensor) -> float:
     first, second = network.logits(pair)
     return float((rows @ (first - second)).max())
-
-
-def first_answers(network: Network, domain: Domain, questions: list[Question], stop: Stop) -> list[Answer]:
-    """Witnesses from the original network and crude bounds, found in a small part of the time."""
-    from .. import search
-
-    answers = search.find_witnesses(network, domain, questions, share(stop, 0.2))
-    return [replace(answer, status=stop.status(answer.lower, answer.upper)) for answer in answers]

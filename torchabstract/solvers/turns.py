@@ -3,7 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..question import Answer, Status, Stop
+from .. import search
+from ..domain import Domain
+from ..network import Network
+from ..question import Answer, Question, Status, Stop
 
 _SHORTEST_TURN = 1.0
 """Seconds. With many questions it is better to settle some than to start a solver on each in vain."""
@@ -30,6 +33,12 @@ def in_turns(count: int, stop: Stop, work: Callable[[int, Stop], bool], least: f
                 del had[index]
             else:
                 had[index] = seconds
+
+
+def first_answers(network: Network, domain: Domain, questions: list[Question], stop: Stop) -> list[Answer]:
+    """Witnesses from the original network and crude bounds, found in a small part of the time."""
+    answers = search.find_witnesses(network, domain, questions, share(stop, 0.2))
+    return [replace(answer, status=stop.status(answer.lower, answer.upper)) for answer in answers]
 
 
 def improve_all(

@@ -1,0 +1,110 @@
+"""One run of each contender on one case. Peers are given the best known value; the search is not."""
+
+import functools
+import math
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+import torchabstract as ta
+from torchabstract import search
+from torchabstract.export import twin_network
+from torchabstract.passes.networks import combine_outputs, pure_relu
+from torchabstract.question import Stop
+from torchabstract.solvers import backends, marabou, milp
+from torchabstract.solvers.abstraction import Peak
+from torchabstract.solvers.child import Child
+from torchabstract.solvers.turns import share
+
+from .cases import Case
+
+RTOL = 0.01
+
+
+@dataclass(frozen=True)
+class Run:
+    limit: float
+    seconds: float
+    lower: float
+    upper: float | None  # None if the contender gave no bound
+
+    @property
+    def closed(self) -> bool:
+        return self.upper is not None and self.upper <= (1 + RTOL) * self.lower
+
+
+Contender = Callable[[Case, Stop, Child], tuple[float, float]]
+
+
+def _search(case: Case, stop: Stop, child: Child) -> tuple[float, float]:
+    inputs, seconds = [case.question.columns], stop.remaining()
+    (entry,) = ta.impact(case.model, case.domain, inputs, 0, RTOL, 0.0, seconds, logits=True).entries
+    return entry.lower, entry.upper
+
+
+def _milp(
+    case: Case, stop: Stop, child: Child, *, backend: milp.Backend, relational: bool
+) -> tuple[float, float]:
+    problem = case.network, case.domain, case.question
+    options = {"relational": relational, "known": case.known, "backend": backend, "child": child}
+    answer = milp.optimize(
+        *problem, stop, bounds=search.neuron_bounds(*problem, share(stop, 0.25).deadline), **options
+    )
+    return max(answer.lower, case.known), answer.upper
+
+
+def _marabou(case: Case, stop: Stop, child: Child) -> tuple[float, float]:
+    """Half the time for the one query that would close the case, then a bisection for whatever it can prove."""
+    network = combine_outputs(pure_relu(case.network), case.question.outputs)
+    twin = twin_network(network, case.domain, case.question.columns)
+    box, peak = ta.Domain(twin.lower, twin.upper), Peak(case.known, math.inf)
+    closing = (1 + RTOL) * case.known
+    for turn in (Stop(share(stop, 0.5).deadline, RTOL, prove=closing, refute=closing), stop):
+        peak = marabou.bisect(twin.network, box, peak, turn, child=child)
+    return case.known, peak.upper
+
+
+CONTENDERS: dict[str, tuple[str, Contender]] = {
+    "search": ("torch", _search),
+    "highs": ("highspy", functools.partial(_milp, backend="highs", relational=False)),
+    "highs_relational": ("highspy", functools.partial(_milp, backend="highs", relational=True)),
+    "gurobi": ("gurobipy", functools.partial(_milp, backend="gurobi", relational=False)),
+    "gurobi_relational": ("gurobipy", functools.partial(_milp, backend="gurobi", relational=True)),
+    "marabou": ("maraboupy", _marabou),
+}
+"""For each contender, the package that it needs and how to run it."""
+
+
+def installed_peers() -> list[str]:
+    return [name for name, (package, _) in CONTENDERS.items() if name != "search" and find_spec(package)]
+
+
+def run(name: str, case: Case, limit: float, child: Child) -> Run:
+    """Every contender is timed warm: its process has started and loaded its library."""
+    _, contender = CONTENDERS[name]
+    if name != "search":
+        child.load(backends.MODULES[name.removesuffix("_relational")])
+    start = time.monotonic()
+    try:
+        lower, upper = contender(case, Stop(start + limit, RTOL), child)
+    except ta.SolverError as error:  # such as the size limit of Gurobi's trial licence
+        print(f"{case.name}, {name}: {error}", file=sys.stderr)
+        lower, upper = case.known, math.inf
+    return Run(limit, time.monotonic() - start, lower, upper if upper < math.inf else None)
+
+
+def curve(name: str, case: Case, limits: list[float], child: Child) -> list[Run]:
+    """A fresh run for each limit, the longest last. Limits beyond the time it takes to close are skipped."""
+    full = run(name, case, max(limits), child)
+    shorter = [limit for limit in sorted(limits)[:-1] if limit < full.seconds and full.upper is not None]
+    return [*(run(name, case, limit, child) for limit in shorter), full]
+
+
+def recorded_runs(case: Case) -> dict[str, list[Run]]:
+    return {
+        name: [Run(record["seconds"], record["seconds"], case.known, record["upper"])]
+        for name, record in case.recorded.items()
+        if record
+    }
