@@ -1,6 +1,7 @@
 """Hold the extracted weights against outputs that were computed without them."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -37,16 +38,20 @@ def _predict(folded: Folded, points: Tensor) -> Tensor:
     return folded.head(logits) if folded.head else logits
 
 
-def outputs_of(run: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
-    """run(points), row by row if it takes only one row at a time."""
+def outputs_of(run: Callable[[Tensor], Tensor], batches: Iterable[Tensor]) -> Tensor:
     try:
-        outputs = run(points.clone())
-    except Exception:
-        try:
-            outputs = torch.cat([run(row[None].clone()) for row in points])
-        except Exception as error:
-            raise ModelError(f"the model fails on some inputs ({type(error).__name__}: {error})") from error
-    return outputs.to("cpu", torch.float64)
+        return torch.cat([run(batch.clone()) for batch in batches]).to("cpu", torch.float64)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise ModelError(f"the model fails on some inputs ({cause}); it must run on every row") from error
+
+
+def any_outputs_of(run: Callable[[Tensor], Tensor], points: Tensor, batched: bool = True) -> Tensor:
+    """As one batch where that runs, because it shows a model that mixes its rows, and else row by row."""
+    if batched:
+        with contextlib.suppress(ModelError):
+            return outputs_of(run, [points])
+    return outputs_of(run, points.split(1))
 
 
 def require_agreement(folded: Folded, points: Tensor, outputs: Tensor, source: str) -> None:

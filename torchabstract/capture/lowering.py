@@ -116,11 +116,24 @@ def _require_indices(folded: Folded, domain: "Domain", box: Box) -> None:
         )
 
 
+def _require_same_order(names: Sequence[str] | None, domain: "Domain | None") -> None:
+    if names is None or domain is None or domain.names == tuple(f"x{i}" for i in range(len(domain))):
+        return  # default names say nothing about the order
+    positions = {name: i for i, name in enumerate(names)}
+    for i, name in enumerate(domain.names):
+        if positions.get(name, i) != i:
+            raise DomainError(
+                f"{name!r} is input {i} of the domain but input {positions[name]} of the model; put the domain "
+                "in the model's order, for instance with Domain.from_data(table, columns=model.input_names)"
+            )
+
+
 def lower(model: nn.Module, domain: "Domain | None" = None, *, logits: bool = False) -> Lowered:
     """The model's eval-mode function on flat rows as a Network, checked against the model itself.
 
     `logits` leaves a final sigmoid, tanh or softmax off. The model is not changed.
     """
+    _require_same_order(getattr(model, "input_names", None), domain)
     with borrowed(model):
         signature, folded = read(model, domain)
         if domain is None:
@@ -132,7 +145,7 @@ def lower(model: nn.Module, domain: "Domain | None" = None, *, logits: bool = Fa
             points = domain.sample(agreement.POINTS, agreement.generator())
         points = points.to(signature.device, signature.dtype)
         if len(points):
-            outputs = agreement.outputs_of(functools.partial(signature.call, model), points)
+            outputs = agreement.any_outputs_of(functools.partial(signature.call, model), points)
             agreement.require_agreement(folded, points, outputs, "the model")
     if logits or folded.squash is None:
         return Lowered(folded.network, signature.device, folded, folded.logits, box)

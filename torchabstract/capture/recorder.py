@@ -16,6 +16,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..errors import ModelError
+from . import limits
+from .program import Operation
 from .rules import RULES, Call, Traced, numbers
 from .tape import Ids, Tape, Unsupported
 
@@ -58,6 +60,7 @@ class Recorder(TorchDispatchMode):
         self.model = model
         self.tape = Tape(row.numel())
         self.refusal: ModelError | None = None
+        self._touched = 0.0
         # Holding the storage keeps its address from being used again.
         self._storages: dict[int | None, tuple[torch.UntypedStorage, torch.dtype, Ids]] = {}
         self._write(row, np.arange(self.tape.inputs.start, self.tape.inputs.stop))
@@ -70,11 +73,13 @@ class Recorder(TorchDispatchMode):
         """The innermost of the user's layers that is running."""
         names = {id(module): name for name, module in self.model.named_modules()}
         frame = inspect.currentframe()
-        while frame and id(frame.f_locals.get("self")) not in names:
+        while frame and id(owner := frame.f_locals.get("self")) not in names:
+            if isinstance(owner, Operation):
+                return owner.origin
             frame = frame.f_back
-        module = frame.f_locals["self"] if frame else self.model
+        module = owner if frame else self.model
         name, kind = names[id(module)], type(module).__name__
-        return vars(module).get("_origin") or (f"layer {name!r} ({kind})" if name else f"the model ({kind})")
+        return f"layer {name!r} ({kind})" if name else f"the model ({kind})"
 
     def refuse(self, complaint: str) -> NoReturn:
         self.refusal = self.refusal or ModelError(f"{self.layer()} {complaint}")
@@ -133,6 +138,14 @@ class Recorder(TorchDispatchMode):
             self.refuse("changes its own weights as it runs; apply the change once, outside forward")
         return written
 
+    def _make_room(self, name: str, args: tuple[Any, ...], pointwise: bool) -> None:
+        """A small file can describe huge tensors, so look at sizes before a kernel runs."""
+        operands = max((tensor.numel() for tensor in tensors_in(args)), default=0)
+        size = max(operands, limits.result_size(name, args, pointwise))
+        self._touched += size
+        limits.require_at_most(size, limits.WEIGHTS, "elements in a tensor")
+        limits.require_at_most(self._touched, 10 * limits.WEIGHTS, "elements in all of its tensors")
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = func.overloadpacket.__name__ if func.namespace == "aten" else str(func)
@@ -143,6 +156,7 @@ class Recorder(TorchDispatchMode):
         tags = func.tags
         if torch.Tag.nondeterministic_seeded in tags:
             self.refuse(f"uses {name}, which can be random in eval mode; give dropout training=self.training")
+        self._make_room(name, args, torch.Tag.pointwise in tags)
         written = self._written(func, args, kwargs)
         if name in SHAPE_ONLY or not self.depends((args, kwargs)):
             return func(*args, **kwargs)

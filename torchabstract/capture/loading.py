@@ -1,0 +1,129 @@
+"""ta.load: a model file as an nn.Module, checked against an evaluation of the file itself."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ..domain.reading import read_bytes
+from ..errors import Error, ModelError
+from ..text import printable
+from . import agreement, limits
+from .calling import borrowed
+from .folding import Folded
+from .lowering import read
+from .modules import to_module
+from .program import Chain, Graph, Program, split_row
+from .tape import ONE, Affine
+
+REFERENCE_ROWS = 8
+
+
+def _parse(data: bytes, folder: Path) -> Graph:
+    if data.startswith(b"PK\x03\x04"):
+        from .pt2_file import read_pt2
+
+        return read_pt2(data)
+    from .onnx_file import read_onnx
+
+    return read_onnx(data, folder)
+
+
+def _as_the_file_runs(graph: Graph, program: Program) -> Callable[[Tensor], Tensor]:
+    """Flat rows through the file's graph, stacked along its batch axis."""
+    evaluate = graph.reference or Program(graph).run
+
+    def run(rows: Tensor) -> Tensor:
+        parts = split_row(rows, program.inputs)
+        shaped = [
+            (x.reshape(-1, *spec.shape[1:]) if spec.shape else x.reshape(()), spec) for spec, x in parts
+        ]
+        outputs = evaluate([x.to(spec.dtype) for x, spec in shaped])
+        return torch.cat([y.reshape(len(rows), -1) for y in outputs], 1)
+
+    return run
+
+
+def _checked(graph: Graph, frozen_batch: int | None) -> tuple[Program, Folded]:
+    program = Program(graph, frozen_batch).eval()
+    limits.require_at_most(program.n_inputs, limits.VALUES, "inputs")
+    with borrowed(program):
+        signature, folded = read(program, None)
+        points = agreement.free_points(folded).to(signature.dtype)
+        if not len(points):
+            raise ModelError("it takes indices that are not whole numbers, or that do not start at 0 or 1")
+        count = frozen_batch or REFERENCE_ROWS
+        limits.require_at_most(count * folded.tape.size, limits.WEIGHTS, "values in a batch")
+        points = points[torch.linspace(0, len(points) - 1, count).long()]
+        run = _as_the_file_runs(graph, program)
+        if frozen_batch:
+            outputs = agreement.outputs_of(run, [points])
+        else:
+            outputs = agreement.any_outputs_of(run, points, batched=all(x.batched for x in graph.inputs))
+        agreement.require_agreement(folded, points, outputs, "its graph")
+    return program, folded
+
+
+def _interpret(graph: Graph) -> tuple[Program, Folded]:
+    """A fixed first axis is the batch if the graph treats its rows alike and apart, and else part of a row."""
+    if not graph.inputs or not all(math.prod(spec.shape) > 0 for spec in graph.inputs):
+        raise ModelError("it has no input, or an empty one; export it again")
+    leading = {spec.shape[0] for spec in graph.inputs if len(spec.shape) > 1}
+    if leading - {1} and len(graph.outputs) > 1:
+        raise ModelError(
+            "it has several outputs and no ordinary batch axis, so what makes one row is ambiguous; export it "
+            "with a dynamic batch axis or a batch of 1, or keep one output with onnx.utils.extract_model"
+        )
+    frozen = {spec.shape[:1] for spec in graph.inputs}
+    if leading - {1} and len(frozen) == 1:
+        try:
+            return _checked(graph, max(leading))
+        except Error as refusal:
+            try:
+                return _checked(graph, None)
+            except Error:
+                raise refusal from None
+    return _checked(graph, None)
+
+
+def _layer_for_layer(folded: Folded) -> bool:
+    """Whether a chain's folded layers hold its own weights, and round as its own steps do."""
+    sums = [step for step in folded.tape.steps if isinstance(step, Affine)]
+    products = [step for step in sums if len(step.index) == 1 and step.index[0, 0] == ONE]
+    return not folded.inexact.any() and len(products) == len(folded.network.layers)
+
+
+def _module(graph: Graph) -> nn.Module:
+    program, folded = _interpret(graph)
+    if graph.names and len(graph.names) != program.n_inputs:
+        raise ModelError(f"it names {len(graph.names)} inputs but takes {program.n_inputs}; export it again")
+    if not graph.plain or not _layer_for_layer(folded):
+        return program
+    chain = Chain(*to_module(replace(folded.network, head=folded.head), program.file_dtype)).eval()
+    chain.input_names = graph.names
+    return chain
+
+
+def load(path: str | os.PathLike[str]) -> nn.Module:
+    """An .onnx, .onnx.gz or .pt2 file as a module from (batch, n) to (batch, m), in eval mode.
+
+    The module has `n_inputs`, and `input_names` (None unless the file names its columns). A model that cannot
+    be analysed is refused here. No pickle is run, and nothing outside the file's folder is read.
+    """
+    data = read_bytes(path, limits.FILE_BYTES)
+    label = printable(os.fspath(path))
+    try:
+        with torch.inference_mode(False), torch.device("cpu"):
+            return _module(_parse(data, Path(path).parent))
+    except Error as error:
+        raise type(error)(f"{label}: {error}") from error
+    except Exception as error:  # protobuf, zipfile, json and numpy each have their own ways to reject bytes
+        cause = printable(f"{type(error).__name__}: {error}".splitlines()[0][:200])
+        raise ModelError(
+            f"{label} is not a readable ONNX or .pt2 model ({cause}). If it is a pickle, a checkpoint or a Keras "
+            "file, export the model to ONNX; otherwise it is damaged, so export it again"
+        ) from error

@@ -1,0 +1,212 @@
+"""Read an ONNX file as a Graph."""
+
+import functools
+import json
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import AttributeProto, NodeProto, helper
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+from torch import Tensor
+
+from ..errors import ModelError
+from ..text import printable
+from . import limits, onnx_ops
+from .onnx_tensors import DTYPES, Weights, dtype_of
+from .program import Graph, Input, Operation, Ref, Setting, row_dtype
+from .recorder import WAY_ROUND
+
+OLDEST_OPSET = 7  # before it, broadcasting followed other rules
+PLAIN = frozenset(
+    {"Gemm", "MatMul", "Add", "Sub", "Relu", "LeakyRelu", "Sigmoid", "Tanh", "Softmax"}
+    | {"Identity", "Dropout", "Flatten", "Reshape", "Squeeze", "Unsqueeze"}
+)
+
+
+def _kind(node: NodeProto) -> str:
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
+def _origin(node: NodeProto) -> str:
+    return f"node {node.name or next(iter(node.output), '')!r} ({printable(str(node.op_type))})"
+
+
+def _outputs(graph: onnx.GraphProto) -> list[str]:
+    """The outputs to analyse: a classifier's probabilities without its label, and as a plain tensor."""
+    for node in graph.node:
+        if _kind(node) == "ai.onnx.ml.ZipMap":
+            node.CopyFrom(helper.make_node("Identity", node.input, node.output, node.name))
+    floats = {0, onnx.TensorProto.BFLOAT16} | {
+        code for code, dtype in DTYPES.items() if dtype.is_floating_point
+    }
+    names = [output.name for output in graph.output if output.type.tensor_type.elem_type in floats]
+    if not names:
+        raise ModelError("the model has no floating-point output; export its scores or probabilities")
+    return names
+
+
+def _needed(graph: onnx.GraphProto, outputs: Iterable[str]) -> tuple[list[NodeProto], set[str]]:
+    """The nodes that the outputs depend on, and the names of the values that those use."""
+    used, nodes = set(outputs), []
+    for node in reversed(graph.node):
+        if used.intersection(filter(None, node.output)):
+            used.update(node.input)
+            nodes.append(node)
+    return nodes[::-1], used - {""}
+
+
+def _input(info: onnx.ValueInfoProto) -> Input:
+    tensor = info.type.tensor_type
+    dtype = dtype_of(tensor.elem_type, f"input {info.name!r}")
+    sizes = [dim.dim_value for dim in tensor.shape.dim]
+    if not tensor.HasField("shape") or min(sizes[1:], default=1) < 1:
+        raise ModelError(
+            f"input {info.name!r} has no fixed shape; export it with only the batch axis dynamic"
+        )
+    return Input(
+        info.name, tuple(max(size, 1) for size in sizes), dtype, batched=bool(sizes) and sizes[0] < 1
+    )
+
+
+def _attributes(node: NodeProto, weights: Weights) -> dict[str, Any]:
+    attributes = {}
+    for attribute in node.attribute:
+        value = helper.get_attribute_value(attribute)
+        if attribute.type == AttributeProto.TENSOR:
+            value = weights.decode(value)
+        attributes[attribute.name] = value.decode() if isinstance(value, bytes) else value
+    return attributes
+
+
+def _constant(node: NodeProto, weights: Weights) -> Tensor:
+    ((form, value),) = _attributes(node, weights).items()
+    if form == "value":
+        return value.contiguous()
+    return torch.tensor(value, dtype=torch.float32 if "float" in form else torch.int64, device="cpu")
+
+
+def _operation(node: NodeProto, weights: Weights, opset: int, dtype: torch.dtype) -> Operation:
+    kind, named = _kind(node), _attributes(node, weights)
+    if kind == "Cast":
+        target = dtype_of(named["to"], _origin(node))
+        named["to"] = Setting.DTYPE if target == dtype else target
+    named |= {
+        "Softmax": {"opset": opset},
+        "LogSoftmax": {"opset": opset},
+        "Reshape": {"frozen": Setting.FROZEN_BATCH},
+        "Split": {"parts": len(node.output)},
+        "ai.onnx.ml.Scaler": {"dtype": Setting.DTYPE if dtype == torch.float32 else torch.float32},
+    }.get(kind, {})  # type: ignore[call-overload]
+    args = [kind, *(Ref(name) if name else None for name in node.input)]
+    return Operation(onnx_ops.run, args, named, tuple(node.output), _origin(node))
+
+
+def _require_wired(nodes: Sequence[NodeProto], given: Sequence[str], outputs: Sequence[str]) -> None:
+    defined = set(given)
+    if len(defined) < len(given):
+        raise ModelError("two inputs or weights of the model have the same name; export it again")
+    for node in nodes:
+        if _kind(node) not in onnx_ops.OPERATORS:
+            raise ModelError(f"{_origin(node)} is an operator {WAY_ROUND}")
+        if not defined.issuperset(filter(None, node.input)) or defined.intersection(node.output):
+            raise ModelError(
+                f"{_origin(node)} reads an undefined value or redefines one; export the model again"
+            )
+        defined.update(filter(None, node.output))
+    if not defined.issuperset(outputs):
+        raise ModelError("no node computes the model's output; export it again")
+
+
+def _is_plain(nodes: Sequence[NodeProto], inputs: Sequence[Input], constants: dict[str, Tensor]) -> bool:
+    current = [x.name for x in inputs]
+    for node in nodes:
+        if (
+            _kind(node) not in PLAIN
+            or [name for name in node.input if name and name not in constants] != current
+        ):
+            return False
+        current = node.output[:1]
+    return all(x.dtype.is_floating_point for x in inputs)
+
+
+def _column_names(model: onnx.ModelProto, inputs: Sequence[Input]) -> tuple[str, ...] | None:
+    for entry in model.metadata_props:
+        if entry.key == "input_names":
+            names = json.loads(entry.value) if entry.value.startswith('["') else [None]
+            return tuple(names) if all(isinstance(name, str) for name in names) else None
+    columns = len(inputs) > 1 and all(math.prod(x.shape) == 1 for x in inputs)
+    return tuple(x.name for x in inputs) if columns else None
+
+
+class BatchNormalization(OpRun):
+    """The reference evaluator's own takes the attribute `momentum` as a sign of training in old opsets."""
+
+    op_domain = ""
+
+    def _run(self, x: Any, *statistics: Any, epsilon: float = 1e-5, **_: Any) -> tuple[Any]:  # type: ignore[override]
+        scale, bias, mean, variance = (s.reshape(-1, *[1] * (x.ndim - 2)) for s in statistics)
+        return (((x - mean) / np.sqrt(variance + epsilon) * scale + bias).astype(x.dtype),)
+
+
+def _reference(
+    nodes: Sequence[NodeProto], opsets: dict[str, int], graph: Graph, inputs: list[Tensor]
+) -> list[Tensor]:
+    """The outputs according to the onnx package's own evaluator, in eval mode."""
+    plain = [
+        helper.make_node("Identity", n.input[:1], n.output[:1]) if _kind(n) == "Dropout" else n for n in nodes
+    ]
+    evaluator = ReferenceEvaluator(
+        helper.make_graph(plain, "", [], []), opsets=opsets, new_ops=[BatchNormalization]
+    )
+    feeds = graph.constants | {spec.name: x for spec, x in zip(graph.inputs, inputs, strict=True)}
+    with np.errstate(all="ignore"):
+        outputs = evaluator.run(list(graph.outputs), {name: x.numpy() for name, x in feeds.items()})
+    return [torch.from_numpy(np.array(y)) for y in outputs]
+
+
+def _widened(inputs: list[Input], constants: dict[str, Tensor]) -> tuple[list[Input], dict[str, Tensor]]:
+    """Some converters mix float and double with no Cast between them. Widening changes no weight."""
+    types = {x.dtype for x in (*inputs, *constants.values()) if x.dtype.is_floating_point}
+    widest = max(types, key=lambda dtype: dtype.itemsize, default=torch.float32)
+    inputs = [replace(x, dtype=widest) if x.dtype in types else x for x in inputs]
+    return inputs, {name: x.to(widest) if x.dtype in types else x for name, x in constants.items()}
+
+
+def read_onnx(data: bytes, folder: Path) -> Graph:
+    model = onnx.ModelProto.FromString(data)
+    limits.require_at_most(len(model.graph.node), limits.OPERATIONS, "operations")
+    opsets = {
+        "" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import
+    }
+    if not model.graph.output:
+        raise ValueError("it holds no graph")
+    if opsets.get("", 0) < OLDEST_OPSET:
+        raise ModelError(
+            f"the model's opset is older than {OLDEST_OPSET}; upgrade it with onnx.version_converter"
+        )
+    outputs = _outputs(model.graph)
+    nodes, used = _needed(model.graph, outputs)
+
+    weights = Weights(folder)
+    stored = [(t.name, weights.decode(t)) for t in model.graph.initializer if t.name in used]
+    stored += [(node.output[0], _constant(node, weights)) for node in nodes if _kind(node) == "Constant"]
+    nodes = [node for node in nodes if _kind(node) != "Constant"]
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    inputs = [_input(info) for info in model.graph.input if info.name not in defaults]
+    _require_wired(nodes, [x.name for x in inputs] + [name for name, _ in stored], outputs)
+    constants = dict(stored)
+    if not any(_kind(node) in ("Cast", "CastLike", "Pow", "Dropout") for node in nodes):
+        inputs, constants = _widened(inputs, constants)
+
+    dtype = row_dtype(inputs, constants)
+    operations = tuple(_operation(node, weights, opsets[""], dtype) for node in nodes)
+    plain = len(outputs) == 1 and _is_plain(nodes, inputs, constants)
+    graph = Graph(tuple(inputs), constants, operations, tuple(outputs), _column_names(model, inputs), plain)
+    return replace(graph, reference=functools.partial(_reference, nodes, opsets, graph))

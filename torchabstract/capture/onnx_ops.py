@@ -1,0 +1,293 @@
+"""ONNX operators in torch. Inputs come by position and attributes by name, so an unknown attribute fails."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .program import with_one_row
+
+Integers = Tensor | Sequence[int]
+
+
+def _ints(values: Integers | None) -> list[int]:
+    """Axes, sizes and the like: attributes in old opsets, inputs in new ones."""
+    return values.reshape(-1).tolist() if isinstance(values, Tensor) else list(values or ())
+
+
+def _gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    a, b = a.T if transA else a, b.T if transB else b
+    return torch.addmm(a.new_zeros(()) if c is None else c, a, b, beta=beta, alpha=alpha)
+
+
+def _div(a: Tensor, b: Tensor) -> Tensor:
+    return a / b if a.is_floating_point() else torch.div(a, b, rounding_mode="trunc")
+
+
+def _clip(x: Tensor, low: Any = None, high: Any = None, **attributes: float) -> Tensor:
+    low, high = attributes.pop("min", low), attributes.pop("max", high)
+    limit = torch.finfo(x.dtype).max if x.is_floating_point() else math.inf  # how exporters say "no bound"
+    low, high = (
+        None if v is None or sign * v.item() >= limit else v.item()
+        for sign, v in ((-1, _scalar(low)), (1, _scalar(high)))
+    )
+    return x if low is None and high is None else x.clamp(low, high)
+
+
+def _scalar(value: Any) -> Tensor | None:
+    return torch.tensor(value, dtype=torch.float64) if isinstance(value, float) else value
+
+
+def _prelu(x: Tensor, slope: Tensor) -> Tensor:
+    return F.prelu(x.reshape(1, -1), slope.expand_as(x).reshape(-1)).reshape(x.shape)
+
+
+def _softmax(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def operator(x: Tensor, *, opset: int, axis: int | None = None) -> Tensor:
+        if opset >= 13:
+            return function(x, -1 if axis is None else axis)
+        return function(_flatten(x, axis=1 if axis is None else axis), 1).reshape(x.shape)
+
+    return operator
+
+
+def _batch_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> Tensor:
+    return torch.batch_norm(x, scale, bias, mean.detach(), variance.detach(), False, 0.0, epsilon, False)
+
+
+def _scaler(
+    x: Tensor, *, offset: Sequence[float] = (0.0,), scale: Sequence[float] = (1.0,), dtype: torch.dtype
+) -> Tensor:
+    x = x.to(dtype)
+    return (x - x.new_tensor(offset)) * x.new_tensor(scale)
+
+
+def _reshape(x: Tensor, shape: Tensor, *, frozen: int | None, allowzero: int = 0) -> Tensor:
+    sizes = [x.shape[i] if size == 0 and not allowzero else size for i, size in enumerate(_ints(shape))]
+    return x.reshape(with_one_row(x, sizes, frozen))
+
+
+def _flatten(x: Tensor, *, axis: int = 1) -> Tensor:
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+def _squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
+    return x.squeeze() if axes is None else x.squeeze(_ints(axes))
+
+
+def _unsqueeze(x: Tensor, axes: Integers) -> Tensor:
+    rank = x.ndim + len(_ints(axes))
+    return functools.reduce(torch.unsqueeze, sorted(axis % rank for axis in _ints(axes)), x)
+
+
+def _slice(
+    x: Tensor, starts: Integers, ends: Integers, axes: Integers | None = None, steps: Integers | None = None
+) -> Tensor:
+    count = len(_ints(starts))
+    cuts = zip(_ints(starts), _ints(ends), _ints(steps) or [1] * count, strict=True)
+    for axis, cut in zip(_ints(axes) or range(count), cuts, strict=True):
+        kept = range(x.shape[axis])[slice(*cut)]
+        x = x.index_select(axis, kept.start + kept.step * torch.arange(len(kept), device=x.device))
+    return x
+
+
+def _split(
+    x: Tensor, split: Integers | None = None, *, parts: int, axis: int = 0, num_outputs: int = 0
+) -> Sequence[Tensor]:
+    return x.split(_ints(split) or math.ceil(x.shape[axis] / parts), axis)
+
+
+def _gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    axis = range(x.ndim)[axis]
+    picked = x.movedim(axis, 0)[indices.reshape(-1)].movedim(0, axis)
+    return picked.reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+def _features(x: Tensor, indices: Tensor) -> Tensor:
+    return _gather(torch.atleast_2d(x), indices.reshape(-1), axis=-1)
+
+
+def _scatter(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    return x.index_put(indices.unbind(-1), updates, accumulate={"none": False, "add": True}[reduction])
+
+
+def _pad(
+    x: Tensor, pads: Integers, value: Any = None, axes: Tensor | None = None, *, mode: str = "constant"
+) -> Tensor:
+    sizes = _ints(pads)
+    for i, axis in enumerate(range(x.ndim) if axes is None else _ints(axes)):
+        before, after, length = sizes[i], sizes[i + len(sizes) // 2], x.shape[axis]
+        if mode == "constant":
+            x = F.pad(x.movedim(axis, -1), (before, after), value=float(value or 0)).movedim(-1, axis)
+        elif before or after:
+            places = torch.arange(-before, length + after, device=x.device)
+            mirrored = length - 1 - (length - 1 - places.abs()).abs()
+            modes = {"edge": places.clamp(0, length - 1), "wrap": places % length, "reflect": mirrored}
+            x = x.index_select(axis, modes[mode])
+    return x
+
+
+def _margins(
+    x: Tensor, reach: Sequence[int], strides: Sequence[int], pads: Sequence[int] | None, auto_pad: str
+) -> list[int]:
+    """The padding of a sliding window, in the order that torch.nn.functional.pad takes."""
+    axes = len(reach)
+    if auto_pad in ("NOTSET", "VALID"):
+        pads = pads or [0] * 2 * axes
+        return [pads[i + side * axes] for i in reversed(range(axes)) for side in (0, 1)]
+    margins = []
+    for size, span, stride in reversed(list(zip(x.shape[2:], reach, strides, strict=True))):
+        total = max((math.ceil(size / stride) - 1) * stride + span - size, 0)
+        before = {"SAME_UPPER": total // 2, "SAME_LOWER": total - total // 2}[auto_pad]
+        margins += [before, total - before]
+    return margins
+
+
+def _conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Tensor:
+    axes = weight.ndim - 2
+    strides, dilations = strides or [1] * axes, dilations or [1] * axes
+    reach = [(size - 1) * gap + 1 for size, gap in zip(weight.shape[2:], dilations, strict=True)]
+    x = F.pad(x, _margins(x, reach, strides, pads, auto_pad))
+    return getattr(F, f"conv{axes}d")(x, weight, bias, strides, 0, dilations, group)
+
+
+def _average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sequence[int] = (),
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Tensor:
+    if any(gap != 1 for gap in dilations):
+        raise ValueError("dilated pooling is not supported")
+    pool, strides = getattr(F, f"avg_pool{len(kernel_shape)}d"), strides or [1] * len(kernel_shape)
+    margins = _margins(x, kernel_shape, strides, pads, auto_pad)
+    if margins[::2] == margins[1::2]:
+        return pool(x, kernel_shape, strides, margins[::-2], bool(ceil_mode), bool(count_include_pad))
+    padded, share = (
+        pool(F.pad(t, margins), kernel_shape, strides, 0, bool(ceil_mode)) for t in (x, torch.ones_like(x))
+    )
+    return padded if count_include_pad else padded / share
+
+
+def _reduce(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def operator(
+        x: Tensor, axes: Integers | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Tensor:
+        if not _ints(axes) and noop_with_empty_axes:
+            return x
+        return function(x, dim=_ints(axes) or list(range(x.ndim)), keepdim=bool(keepdims))
+
+    return operator
+
+
+def _constant_of_shape(shape: Tensor, *, value: Tensor | None = None) -> Tensor:
+    fill = torch.zeros((), dtype=torch.float32) if value is None else value.reshape(())
+    return fill.to(shape.device).expand(_ints(shape))
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "Gemm": _gemm,
+    "MatMul": lambda a, b: a @ b,
+    "Add": lambda a, b: a + b,
+    "Sub": lambda a, b: a - b,
+    "Mul": lambda a, b: a * b,
+    "Div": _div,
+    "Neg": lambda x: -x,
+    "Sum": lambda *terms: functools.reduce(torch.add, terms),
+    "Mean": lambda *terms: functools.reduce(torch.add, terms) / len(terms),
+    "ReduceSum": _reduce(torch.sum),
+    "ReduceMean": _reduce(torch.mean),
+    "BatchNormalization": _batch_norm,
+    "Conv": _conv,
+    "AveragePool": _average_pool,
+    "GlobalAveragePool": lambda x: x.mean(list(range(2, x.ndim)), keepdim=True),
+    "Relu": lambda x: x.relu(),
+    "LeakyRelu": lambda x, *, alpha=0.009999999776482582: F.leaky_relu(x, alpha),  # 0.01 in float32
+    "PRelu": _prelu,
+    "Abs": lambda x: x.abs(),
+    "Clip": _clip,
+    "Max": lambda *terms: functools.reduce(torch.maximum, terms),
+    "Min": lambda *terms: functools.reduce(torch.minimum, terms),
+    "Sigmoid": lambda x: x.sigmoid(),
+    "Tanh": lambda x: x.tanh(),
+    "Softmax": _softmax(torch.softmax),
+    "LogSoftmax": _softmax(torch.log_softmax),
+    "Identity": lambda x: x,
+    "Dropout": lambda x, ratio=None, training_mode=None, *, seed=0: x,
+    "Cast": lambda x, *, to, saturate=1, round_mode="up": x.to(to),
+    "CastLike": lambda x, like, *, saturate=1, round_mode="up": x.to(like.dtype),
+    "Reshape": _reshape,
+    "Flatten": _flatten,
+    "Squeeze": _squeeze,
+    "Unsqueeze": _unsqueeze,
+    "Transpose": lambda x, *, perm=None: x.permute(perm or list(reversed(range(x.ndim)))),
+    "Concat": lambda *parts, axis: torch.cat(parts, axis),
+    "Slice": _slice,
+    "Split": _split,
+    "Gather": _gather,
+    "ScatterND": _scatter,
+    "Pad": _pad,
+    "Expand": lambda x, shape: torch.broadcast_tensors(x, x.new_zeros(()).expand(_ints(shape)))[0],
+    "Tile": lambda x, repeats: x.repeat(_ints(repeats)),
+    "Where": lambda condition, a, b: torch.where(condition, a, b),
+    "ai.onnx.ml.Scaler": _scaler,
+    "ai.onnx.ml.ArrayFeatureExtractor": _features,
+    # The rest serve to compute shapes and weights. On the input's values they are refused.
+    "Shape": lambda x, *, start=0, end=None: torch.tensor(
+        x.shape[start:end], dtype=torch.int64, device=x.device
+    ),
+    "ConstantOfShape": _constant_of_shape,
+    "Range": lambda start, limit, step: torch.arange(start.item(), limit.item(), step.item()).to(start),
+    "Equal": lambda a, b: a == b,
+    "Less": lambda a, b: a < b,
+    "Sqrt": lambda x: x.sqrt(),
+    "Exp": lambda x: x.exp(),
+    "Reciprocal": lambda x: x.reciprocal(),
+    "Pow": lambda x, power: x.pow(power).to(x.dtype),
+    "ReduceL2": _reduce(torch.linalg.vector_norm),
+    "ReduceProd": _reduce(lambda x, dim, keepdim: x.prod(*dim, keepdim=keepdim)),
+}
+
+
+def run(kind: str, /, *inputs: Tensor | None, **attributes: Any) -> Any:
+    return OPERATORS[kind](*inputs, **attributes)
