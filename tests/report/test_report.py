@@ -48,7 +48,7 @@ def test_the_table_is_ranked_and_rounded_outward():
         ["age", "0.9999", "1.601", "timeout"],  # the float 1.6 lies just above 1.6
     ]
     assert "1.3e-6" in str(example()) and "Note: A note." in str(example())
-    assert "2 significant, 1 insignificant, 1 undecided at threshold 1.75" in str(significance())
+    assert "threshold 1.75 after 0.50 s: 2 significant, 1 insignificant, 1 undecided" in str(significance())
 
 
 @pytest.mark.parametrize("name", HOSTILE)

@@ -7,7 +7,7 @@ import click
 
 from ..text import down, table, up
 from . import options, selection, sources
-from .console import publish
+from .console import progress_bar, publish
 
 if TYPE_CHECKING:
     from ..analysis.direction import Direction
@@ -17,10 +17,12 @@ if TYPE_CHECKING:
 @options.model
 @options.domain
 @options.inputs
-@click.option("--output", metavar="K|W,W,...", callback=options.parse_output, help="An index, or weights.")
+@options.output
 @options.logits
+@click.option("--tolerance", type=options.Amount(), help="A change this small counts as none.")
 @options.timeout
 @options.device
+@options.jobs
 @options.json
 def command(
     model_path: str,
@@ -36,7 +38,9 @@ def command(
     model, domain = sources.load(model_path, domain_options)
     from ..analysis.direction import direction
 
-    found = direction(model, domain, selection.chosen_inputs(inputs, domain), **settings)
+    chosen = selection.chosen_inputs(inputs, domain)
+    with progress_bar("Proving") as draw:
+        found = direction(model, domain, chosen, progress=draw, **settings)
     publish(_text(found), lambda: _data(found), json_path)
     if any(result.verdict == "unknown" for result in found.values()):
         raise SystemExit(1)

@@ -82,6 +82,5 @@ def command(
 
 def _continued(saved: "Report", settings: dict[str, Any]) -> dict[str, Any]:
     """What the command line leaves open is as in the saved report."""
-    inputs = settings["inputs"] or [entry.columns for entry in saved]
-    logits = settings["logits"] or saved.logits
-    return {"output": saved.output} | settings | {"inputs": inputs, "logits": logits, "resume": saved}
+    earlier = {"output": saved.output} | ({"rtol": saved.rtol} if saved.threshold is None else {})
+    return earlier | settings | {"logits": settings["logits"] or saved.logits, "resume": saved}

@@ -26,7 +26,7 @@ class Amount(click.ParamType):
         return number
 
 
-def parse_output(ctx: click.Context, param: click.Parameter, text: str | None) -> int | list[float] | None:
+def _parse_output(ctx: click.Context, param: click.Parameter, text: str | None) -> int | list[float] | None:
     try:
         if text is None:
             return None
@@ -42,7 +42,7 @@ model = click.argument("model_path", metavar="MODEL", type=InputFile())  # model
 output = click.option(  # output: int | list[float] | None
     "--output",
     metavar="K|W,W,...",
-    callback=parse_output,
+    callback=_parse_output,
     help="An output's index, or a weight for each output.  [default: the worst of all outputs]",
 )
 
@@ -54,7 +54,12 @@ inputs = click.option(  # inputs: tuple[str, ...], for selection.chosen_inputs
 )
 
 timeout = click.option(  # timeout: float
-    "--timeout", metavar="SECONDS", type=Amount(), default=60.0, show_default=True, help="For the whole run."
+    "--timeout",
+    metavar="SECONDS",
+    type=Amount(),
+    default=60.0,
+    show_default=True,
+    help="For the whole analysis.",
 )
 
 method = click.option(  # method: str

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ..errors import ArgumentError
 from ..text import printable, table
@@ -49,7 +49,7 @@ def load(model_path: str, options: DomainOptions) -> tuple["nn.Module", "Domain"
     from ..domain import Domain
 
     model = capture.load(model_path)
-    names, width = getattr(model, "input_names", None), model.n_inputs
+    names, width = getattr(model, "input_names", None), cast(int, model.n_inputs)
     if options.file is not None:
         return model, _refined(_in_model_order(Domain.load(options.file), names), options)
     if options.bounds is not None:

@@ -36,7 +36,8 @@ def as_text(report: "Report", verdicts: Mapping[str, str]) -> str:
         "",
         table(header, rows, right=["lower", "upper"]),
         "",
-        f"{summary(report, verdicts)} A witness reaches lower; upper is proved.",
+        summary(report, verdicts),
+        "A witness reaches lower (#), and upper is proved.",
         f"The model's own floating-point rounding can add at most {up(report.rounding, 2)}.",
         *(f"Note: {printable(note)}" for note in report.notes),
     ]
@@ -44,8 +45,8 @@ def as_text(report: "Report", verdicts: Mapping[str, str]) -> str:
 
 
 def _bar(entry: Entry, scale: float) -> str:
-    reached, proved = (round(_BAR * min(max(end / scale, 0), 1)) for end in (entry.lower, entry.upper))
-    return "#" * reached + "." * (proved - reached)
+    reached, gap = (round(_BAR * min(size / scale, 1)) for size in (entry.lower, entry.upper - entry.lower))
+    return ("#" * reached + "." * gap)[:_BAR]
 
 
 def _columns(entries: list[Entry], verdicts: Mapping[str, str]) -> dict[str, list[Any]]:

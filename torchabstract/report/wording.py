@@ -43,9 +43,9 @@ def digits(report: "Report") -> int:
 def summary(report: "Report", verdicts: Mapping[str, str]) -> str:
     """How many entries ended in each way."""
     endings = Counter(VERDICTS[verdicts[entry.name]] if verdicts else entry.status for entry in report)
-    counts = ", ".join(f"{count} {ending}" for ending, count in endings.most_common()) or "No inputs"
+    counts = ", ".join(f"{count} {ending}" for ending, count in endings.most_common()) or "none"
     at = "" if report.threshold is None else f" at threshold {plain(report.threshold)}"
-    return f"{counts}{at} in {report.seconds:.2f} s."
+    return f"Inputs{at} after {report.seconds:.2f} s: {counts}."
 
 
 def axis_end(entries: Iterable[Entry], threshold: float | None = None) -> float:
