@@ -33,6 +33,8 @@ def test_tensors_arrays_and_frames():
     assert ta.Domain.from_data(frame, columns=["on", "age"]) == EXPECTED.subset([2, 0])
     with pytest.raises(ta.DomainError, match="'label'.*not numbers"):
         ta.Domain.from_data(frame)
+    with pytest.raises(ta.DomainError, match="position and another's name"):
+        ta.Domain.from_data(pd.DataFrame(ROWS, columns=[1, 2, 3]), target=1)
     assert len(ta.Domain.from_data(torch.zeros(5, 1, 4, 4))) == 16
 
 
@@ -76,6 +78,7 @@ def test_declarations_are_held_against_the_data():
         PLAIN.replace(",", ", "),
         "sep=;\n" + GERMAN,
         "# " + PLAIN,
+        "2024\n" + PLAIN,
         "Patients, spring 2024\n\n" + PLAIN,
         "Patients;;\nYear;2024;\n;;\n" + GERMAN + ";;\nSource: ward 3;;\n",
         PLAIN.replace("\n", "\n\n,,\n"),

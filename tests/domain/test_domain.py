@@ -30,6 +30,7 @@ def test_arguments_are_normalised():
     assert domain.integer.tolist() == [True, False] + [True] * 5
     assert domain.step.tolist() == [1, 0.25] + [math.inf] * 5
     assert domain.one_hot == {"colour": ta.OneHot((2, 3, 4)), "home": ta.OneHot((5, 6), True)}
+    assert ta.Domain(0, [[1, 2], [3, 4]]).upper.tolist() == [1, 2, 3, 4]
     assert ta.Domain(0, [1, 2]).names == ("x0", "x1")
     assert ta.Domain.binary(3) == ta.Domain([0, 0, 0], [1, 1, 1], integer=[True] * 3)
 
@@ -58,7 +59,6 @@ def test_a_domain_made_in_inference_mode_works_with_autograd():
         ({"lower": [0, math.nan]}, "'b'.*finite"),
         ({"upper": [math.inf, 1]}, "'a'.*finite"),
         ({"upper": [1, 1, 1]}, "3 values for 2 inputs"),
-        ({"upper": [[1, 1]]}, "flatten"),
         ({"upper": ["1", "1"]}, "real numbers"),
         ({"upper": [1j, 1]}, "real numbers"),
         ({"upper": None}, "real numbers"),

@@ -43,17 +43,19 @@ def claim(path: str | os.PathLike[str], label: str, *, written: bool) -> None:
     """Record that the running command uses a file, and refuse if it would overwrite another that it uses."""
     if written:
         _check_writable(os.fspath(path), label)
-    claims = click.get_current_context().meta.setdefault("torchabstract.files", [])
-    for other, other_label, other_written in claims:
-        if (written or other_written) and _same_file(path, other):
-            raise FileError(f"{other_label} and {label} are the same file, {path}; write to another name")
-    claims.append((path, label, written))
+    claims = click.get_current_context().meta.setdefault("torchabstract.files", {})
+    identity = _identity(path)
+    if identity in claims and (written or claims[identity][1]):
+        raise FileError(f"{claims[identity][0]} and {label} are the same file, {path}; write to another name")
+    claims[identity] = label, written
 
 
-def _same_file(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> bool:
-    if os.path.exists(a) and os.path.exists(b):
-        return os.path.samefile(a, b)
-    return os.path.realpath(a) == os.path.realpath(b)
+def _identity(path: str | os.PathLike[str]) -> tuple[int, int] | str:
+    """The same for all names of one file, whether through links or in another letter case."""
+    if not os.path.exists(path):
+        return os.path.realpath(path)
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
 
 
 def _check_writable(path: str, label: str) -> None:

@@ -18,7 +18,7 @@ def checked_fields(
 ) -> dict[str, Any]:
     """The attributes of a Domain. They share no memory with the arguments."""
     lower, upper = as_numbers(lower, "lower"), as_numbers(upper, "upper")
-    count = next((len(side) for side in (lower, upper) if side.ndim), None)
+    count = next((side.numel() for side in (lower, upper) if side.ndim), None)
     if count is None:
         count = len(names) if hasattr(names, "__len__") else 1
     lower, upper = _per_input(lower, count, "lower"), _per_input(upper, count, "upper")
@@ -71,11 +71,9 @@ def as_numbers(values: Any, what: str) -> Tensor:
 
 
 def _per_input(values: Tensor, count: int, what: str) -> Tensor:
-    if values.ndim > 1:
-        raise DomainError(f"{what} has shape {tuple(values.shape)}; flatten it to one value for each input")
-    if values.ndim and len(values) != count:
-        raise DomainError(f"{what} has {len(values)} values for {count} inputs; give one for each input")
-    return values.expand(count).clone()
+    if values.ndim and values.numel() != count:
+        raise DomainError(f"{what} has {values.numel()} values for {count} inputs; give one for each input")
+    return values.flatten().expand(count).clone()
 
 
 def _flags(integer: Any, count: int) -> Tensor:

@@ -65,7 +65,15 @@ def _score(sample: list[Row], is_decimal_mark: bool) -> tuple[float, bool, bool,
     """Ties come from one column with decimal commas, which could be two: its header decides."""
     typical = _typical(sample)
     first, filled = (sum(bool(cell.strip()) for cell in cells) for cells in (sample[0][1], typical))
-    return sum(map(is_number, typical)) / filled, first >= filled, not is_decimal_mark, filled
+    numeric = [any(map(is_number, cells)) for _, cells in sample]
+    # Under a wrong separator, the only number may be a year in the title.
+    only_a_title = sum(numeric) == 1 and not any(numeric[-2:]) and filled == 1
+    return (
+        0 if only_a_title else sum(map(is_number, typical)) / filled,
+        first >= filled,
+        not is_decimal_mark,
+        filled,
+    )
 
 
 def _typical(sample: list[Row]) -> list[str]:

@@ -64,7 +64,10 @@ def _loosely(name: str) -> str:
 def _find(table: Table, key: Any, role: str = "") -> int:
     """The column with a name, or failing that the same name in another case; or at a position."""
     if not isinstance(key, str):
-        return checked_index(key, table.width)
+        column = checked_index(key, table.width)
+        if table.header and str(key) in table.header and table.header[column] != str(key):
+            raise DomainError(f"{key} is one column's position and another's name; give the name as text")
+        return column
     if table.header is None:
         raise DomainError(f"the table has no header, so no column is named {quote(key)}; give its position")
     found = [i for i, name in enumerate(table.header) if name == key]
