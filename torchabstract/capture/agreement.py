@@ -1,6 +1,7 @@
 """Hold the extracted weights against outputs that were computed without them."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..errors import ModelError
+from ..network import TINY
 from .folding import Folded
 from .ranges import broken_index, node_drift, node_ranges
 from .rounding import node_errors
@@ -62,8 +64,12 @@ def require_agreement(folded: Folded, points: Tensor, outputs: Tensor, source: s
     if predicted.shape != outputs.shape:
         raise ModelError(f"{source} gives another number of outputs for a batch than for one row. {advice}")
     gaps = (predicted - outputs).abs()
-    close = gaps <= 16 * torch.finfo(folded.network.dtype).eps * predicted.abs().median(0).values
-    for row in (~close.all(1)).nonzero().flatten().tolist():
+    ulps = gaps / (torch.finfo(folded.network.dtype).eps * predicted.abs().median(0).values + TINY)
+    worst = ulps.nan_to_num(math.inf).amax(1)
+    # Proving a row's rounding takes time, so do it for the rows that differ most, if those differ visibly.
+    finite = outputs.isfinite().all(1)
+    suspects = {int(torch.where(kind, worst, 0).argmax()) for kind in (finite, ~finite)}
+    for row in (row for row in suspects if worst[row] > 16):
         box = (points[row].numpy(),) * 2
         with np.errstate(all="ignore"):
             errors = node_errors(folded.tape, node_ranges(folded.tape, box)) + node_drift(folded, box)

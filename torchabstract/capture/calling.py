@@ -5,6 +5,7 @@ import inspect
 import itertools
 import math
 import sys
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 
 from ..errors import DomainError, Error, ModelError
 from . import limits
-from .recorder import record, tensors_in
+from .recorder import record, running_layer, tensors_in
 from .tape import Tape
 
 MAX_GUESSES = 2_000
@@ -109,7 +110,8 @@ def _arity(model: nn.Module) -> int:
 def _likely_widths(model: nn.Module) -> list[int]:
     matrices = [p.shape[1] for p in model.parameters() if p.ndim == 2]
     sides = (side for tensor in model.state_dict().values() for side in getattr(tensor, "shape", ()))
-    return [width for width in dict.fromkeys([*matrices[:1], *range(1, 65), *sides]) if width]
+    images = [p.shape[1] * side**2 for p in model.parameters() if p.ndim == 4 for side in range(1, 65)][:64]
+    return [width for width in dict.fromkeys([*matrices[:1], *range(1, 65), *sides, *images]) if width]
 
 
 def _shapes(model: nn.Module, width: int) -> Iterator[tuple[int, ...]]:
@@ -170,6 +172,11 @@ def _record(model: nn.Module, signature: Signature, point: Tensor | None) -> Tap
     return record(model, lambda rows: signature.call(model, rows), row)
 
 
+def _describe(model: nn.Module, error: Exception) -> str:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return f"{running_layer(model, reversed(frames))} raises {type(error).__name__}: {error}".splitlines()[0]
+
+
 def tapes(model: nn.Module, point: Tensor | None) -> Iterator[tuple[Signature, Tape]]:
     """Each of the likeliest ways to call a borrowed model on rows like `point`, with its tape."""
     failure = None
@@ -187,7 +194,7 @@ def tapes(model: nn.Module, point: Tensor | None) -> Iterator[tuple[Signature, T
                 yield signature, tape
         if found:
             return
-    cause = f"{type(failure).__name__}: {failure}".splitlines()[0] if failure else "too few inputs"
+    cause = _describe(model, failure) if failure else "it has more arguments than there are inputs"
     if point is None:
         raise ModelError(f"cannot find an input that the model runs on ({cause}). {NAME_SHAPES}") from failure
     width = None

@@ -24,7 +24,7 @@ class Folded:
     inexact: Array  # per node, whether float64 may have rounded while its form was worked out
 
 
-def _may_round(forms: Forms, step: Affine) -> Array | bool:
+def _may_round(forms: Forms, step: Affine) -> Array | np.bool_ | bool:
     """False for rows whose every coefficient is a copy of one stored number."""
     if step.roundings:
         return True
@@ -42,8 +42,8 @@ def _may_round(forms: Forms, step: Affine) -> Array | bool:
 
 def _hidden_squash(step: Squash) -> ModelError:
     return ModelError(
-        f"{step.layer} applies {step.kind} inside the model. It is supported only at the end, on all outputs, "
-        "with at most a scaler after it; replace it with ReLU and retrain, or analyse the part before it"
+        f"{step.layer} applies {step.kind} inside the model, but it is supported only at the end, on all "
+        "outputs, with at most a scaler after it; replace it with ReLU and retrain"
     )
 
 

@@ -69,14 +69,14 @@ def _checked(graph: Graph, frozen_batch: int | None) -> tuple[Program, Folded]:
 
 
 def _interpret(graph: Graph) -> tuple[Program, Folded]:
-    """A fixed first axis is the batch if the graph treats its rows alike and apart, and else part of a row."""
+    """A fixed first axis is the batch if the graph treats its rows alike and apart, else part of a row."""
     if not graph.inputs or not all(math.prod(spec.shape) > 0 for spec in graph.inputs):
         raise ModelError("it has no input, or an empty one; export it again")
     leading = {spec.shape[0] for spec in graph.inputs if len(spec.shape) > 1}
     if leading - {1} and len(graph.outputs) > 1:
         raise ModelError(
-            "it has several outputs and no ordinary batch axis, so what makes one row is ambiguous; export it "
-            "with a dynamic batch axis or a batch of 1, or keep one output with onnx.utils.extract_model"
+            "it has several outputs and no ordinary batch axis, so what makes one row is ambiguous; export "
+            "it with a dynamic batch axis or a batch of 1, or keep one output with onnx.utils.extract_model"
         )
     frozen = {spec.shape[:1] for spec in graph.inputs}
     if leading - {1} and len(frozen) == 1:
@@ -124,6 +124,6 @@ def load(path: str | os.PathLike[str]) -> nn.Module:
     except Exception as error:  # protobuf, zipfile, json and numpy each have their own ways to reject bytes
         cause = printable(f"{type(error).__name__}: {error}".splitlines()[0][:200])
         raise ModelError(
-            f"{label} is not a readable ONNX or .pt2 model ({cause}). If it is a pickle, a checkpoint or a Keras "
-            "file, export the model to ONNX; otherwise it is damaged, so export it again"
+            f"{label} is not a readable ONNX or .pt2 model ({cause}). If it is a pickle, a checkpoint or a "
+            "Keras file, export the model to ONNX; otherwise it is damaged, so export it again"
         ) from error

@@ -17,7 +17,7 @@ from .calling import NAME_SHAPES, Signature, borrowed, tapes
 from .folding import Folded, fold
 from .ranges import Box, broken_index, node_drift, node_ranges
 from .rounding import node_errors
-from .tape import Array, Ids, Kink, Whole
+from .tape import Array, Ids, Kink, Tape, Whole
 
 if TYPE_CHECKING:
     from ..domain import Domain
@@ -65,7 +65,8 @@ class Lowered:
             if isinstance(step, Kink):
                 source[step.nodes] = step.index
         lower, upper = np.full(tape.size, -math.inf), np.full(tape.size, math.inf)
-        for nodes, pair in zip((source[own] for own in self._folded.neurons), bounds, strict=False):
+        layers = [*(source[own] for own in self._folded.neurons), self._folded.logits]
+        for nodes, pair in zip(layers, bounds, strict=False):
             low, high = (side.detach().to("cpu", torch.float64).numpy()[: len(nodes)] for side in pair)
             drift = self._node_drift[nodes] * (1 + 4 * UNIT)
             lower[nodes], upper[nodes] = (
@@ -94,25 +95,32 @@ def read(model: nn.Module, domain: "Domain | None") -> tuple[Signature, Folded]:
     return signature, folded
 
 
-def _require_indices(folded: Folded, domain: "Domain", box: Box) -> None:
+def _require_indices(tape: Tape, domain: "Domain", box: Box) -> None:
     with np.errstate(all="ignore"):
-        broken = broken_index(folded.tape, box, domain.integer.numpy())
-    if broken:
-        step, node = broken
-        sources = {
-            s.nodes.start + i: int(j)
-            for s in folded.tape.steps
-            if isinstance(s, Whole)
-            for i, j in enumerate(s.index[:, 0])
-        }
-        while node in sources:
-            node = sources[node]
-        column = node - folded.tape.inputs.start
-        culprit = f"input {domain.names[column]!r}" if 0 <= column < len(domain) else "what it is given"
-        span = "" if math.isinf(step.allowed[1]) else f" from {step.allowed[0]} to {step.allowed[1]}"
-        raise DomainError(
-            f"{step.layer} takes only whole numbers{span}, and in this domain {culprit} may be something else; "
-            "declare its inputs as integer, with bounds in that range"
+        broken = broken_index(tape, box, domain.integer.numpy())
+    if broken is None:
+        return
+    step, node = broken
+    for earlier in reversed(tape.steps):  # back through casts, to name the input
+        if isinstance(earlier, Whole) and earlier.nodes.start <= node < earlier.nodes.stop:
+            node = earlier.index[node - earlier.nodes.start, 0]
+    column = node - tape.inputs.start
+    culprit = f"input {domain.names[column]!r}" if 0 <= column < len(domain) else "what it is given"
+    low, high = step.allowed
+    span = (f" from {low}" if math.isfinite(low) else "") + (f" to {high}" if math.isfinite(high) else "")
+    raise DomainError(
+        f"{step.layer} takes only whole numbers{span}, and in this domain {culprit} may be something else; "
+        "declare its inputs as integer, with bounds that it can take"
+    )
+
+
+def _require_no_truncation(tape: Tape) -> None:
+    """Without a domain, only a table look-up shows that the inputs are meant to be whole numbers."""
+    casts = [step for step in tape.steps if isinstance(step, Whole)]
+    if casts and all(math.isinf(step.allowed[1]) for step in casts):
+        raise ModelError(
+            f"{casts[0].layer} casts to integers, which is linear only on whole numbers; give a domain that "
+            "declares its inputs as integer"
         )
 
 
@@ -123,8 +131,8 @@ def _require_same_order(names: Sequence[str] | None, domain: "Domain | None") ->
     for i, name in enumerate(domain.names):
         if positions.get(name, i) != i:
             raise DomainError(
-                f"{name!r} is input {i} of the domain but input {positions[name]} of the model; put the domain "
-                "in the model's order, for instance with Domain.from_data(table, columns=model.input_names)"
+                f"{name!r} is input {i} of the domain but input {positions[name]} of the model; put the "
+                "domain in the model's order, as with Domain.from_data(table, columns=model.input_names)"
             )
 
 
@@ -137,11 +145,12 @@ def lower(model: nn.Module, domain: "Domain | None" = None, *, logits: bool = Fa
     with borrowed(model):
         signature, folded = read(model, domain)
         if domain is None:
+            _require_no_truncation(folded.tape)
             box, points = None, agreement.free_points(folded)
         else:
             wide = domain.outward(signature.dtype)
             box = wide.lower.numpy(), wide.upper.numpy()
-            _require_indices(folded, domain, box)
+            _require_indices(folded.tape, domain, box)
             points = domain.sample(agreement.POINTS, agreement.generator())
         points = points.to(signature.device, signature.dtype)
         if len(points):

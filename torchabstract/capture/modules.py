@@ -37,7 +37,7 @@ def _activation(slope: Tensor, dtype: torch.dtype) -> nn.Module:
 
 @torch.inference_mode(False)
 def to_module(network: Network, dtype: torch.dtype) -> nn.Sequential:
-    """The network as Linear, ReLU and PReLU layers and its head, in eval mode, with weights rounded to dtype."""
+    """The network as Linear, ReLU and PReLU layers and its head, in eval mode, rounded to dtype."""
     modules: list[nn.Module] = []
     for layer in network.layers:
         modules.append(_linear(layer.weight, layer.bias, dtype))
@@ -86,5 +86,5 @@ def fingerprint(model: nn.Module, domain: "Domain | None" = None) -> str:
     for part in parts:
         digest.update(repr(getattr(part, "shape", part)).encode())
         if isinstance(part, np.ndarray):
-            digest.update(np.ascontiguousarray(part))
+            digest.update(np.ascontiguousarray(part).data)
     return digest.hexdigest()

@@ -21,7 +21,7 @@ from ..text import printable
 from . import limits, onnx_ops
 from .onnx_tensors import DTYPES, Weights, dtype_of
 from .program import Graph, Input, Operation, Ref, Setting, row_dtype
-from .recorder import WAY_ROUND
+from .rules import WAY_ROUND
 
 OLDEST_OPSET = 7  # before it, broadcasting followed other rules
 PLAIN = frozenset(
@@ -97,13 +97,14 @@ def _operation(node: NodeProto, weights: Weights, opset: int, dtype: torch.dtype
     if kind == "Cast":
         target = dtype_of(named["to"], _origin(node))
         named["to"] = Setting.DTYPE if target == dtype else target
-    named |= {
+    context: dict[str, dict[str, Any]] = {
         "Softmax": {"opset": opset},
         "LogSoftmax": {"opset": opset},
         "Reshape": {"frozen": Setting.FROZEN_BATCH},
         "Split": {"parts": len(node.output)},
         "ai.onnx.ml.Scaler": {"dtype": Setting.DTYPE if dtype == torch.float32 else torch.float32},
-    }.get(kind, {})  # type: ignore[call-overload]
+    }
+    named |= context.get(kind, {})
     args = [kind, *(Ref(name) if name else None for name in node.input)]
     return Operation(onnx_ops.run, args, named, tuple(node.output), _origin(node))
 
@@ -139,7 +140,7 @@ def _is_plain(nodes: Sequence[NodeProto], inputs: Sequence[Input], constants: di
 def _column_names(model: onnx.ModelProto, inputs: Sequence[Input]) -> tuple[str, ...] | None:
     for entry in model.metadata_props:
         if entry.key == "input_names":
-            names = json.loads(entry.value) if entry.value.startswith('["') else [None]
+            names: Any = json.loads(entry.value) if entry.value.startswith('["') else [None]
             return tuple(names) if all(isinstance(name, str) for name in names) else None
     columns = len(inputs) > 1 and all(math.prod(x.shape) == 1 for x in inputs)
     return tuple(x.name for x in inputs) if columns else None
@@ -150,7 +151,7 @@ class BatchNormalization(OpRun):
 
     op_domain = ""
 
-    def _run(self, x: Any, *statistics: Any, epsilon: float = 1e-5, **_: Any) -> tuple[Any]:  # type: ignore[override]
+    def _run(self, x: Any, *statistics: Any, epsilon: float = 1e-5, **_: Any) -> tuple[Any]:
         scale, bias, mean, variance = (s.reshape(-1, *[1] * (x.ndim - 2)) for s in statistics)
         return (((x - mean) / np.sqrt(variance + epsilon) * scale + bias).astype(x.dtype),)
 
@@ -173,7 +174,8 @@ def _reference(
 
 def _widened(inputs: list[Input], constants: dict[str, Tensor]) -> tuple[list[Input], dict[str, Tensor]]:
     """Some converters mix float and double with no Cast between them. Widening changes no weight."""
-    types = {x.dtype for x in (*inputs, *constants.values()) if x.dtype.is_floating_point}
+    types = {x.dtype for x in inputs} | {x.dtype for x in constants.values()}
+    types = {dtype for dtype in types if dtype.is_floating_point}
     widest = max(types, key=lambda dtype: dtype.itemsize, default=torch.float32)
     inputs = [replace(x, dtype=widest) if x.dtype in types else x for x in inputs]
     return inputs, {name: x.to(widest) if x.dtype in types else x for name, x in constants.items()}

@@ -37,18 +37,8 @@ def _div(a: Tensor, b: Tensor) -> Tensor:
     return a / b if a.is_floating_point() else torch.div(a, b, rounding_mode="trunc")
 
 
-def _clip(x: Tensor, low: Any = None, high: Any = None, **attributes: float) -> Tensor:
-    low, high = attributes.pop("min", low), attributes.pop("max", high)
-    limit = torch.finfo(x.dtype).max if x.is_floating_point() else math.inf  # how exporters say "no bound"
-    low, high = (
-        None if v is None or sign * v.item() >= limit else v.item()
-        for sign, v in ((-1, _scalar(low)), (1, _scalar(high)))
-    )
-    return x if low is None and high is None else x.clamp(low, high)
-
-
-def _scalar(value: Any) -> Tensor | None:
-    return torch.tensor(value, dtype=torch.float64) if isinstance(value, float) else value
+def _clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    return x if min is None and max is None else x.clamp(min, max)
 
 
 def _prelu(x: Tensor, slope: Tensor) -> Tensor:
@@ -279,7 +269,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "ConstantOfShape": _constant_of_shape,
     "Range": lambda start, limit, step: torch.arange(start.item(), limit.item(), step.item()).to(start),
     "Equal": lambda a, b: a == b,
-    "Less": lambda a, b: a < b,
+    "Less": lambda a, b: a.lt(b),
+    "Not": lambda x: x.logical_not(),
     "Sqrt": lambda x: x.sqrt(),
     "Exp": lambda x: x.exp(),
     "Reciprocal": lambda x: x.reciprocal(),

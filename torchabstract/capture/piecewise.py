@@ -46,7 +46,7 @@ def lookup(tape: Tape, table: Array, positions: Ids, layer: str) -> Ids:
     count = len(table)
     rows = table.reshape(count, -1)
     found = []
-    for position in tape.whole(positions, (0, count - 1), layer).ravel():
+    for position in tape.whole(positions, (0, count - 1), layer).ravel().tolist():
         # ramps[k + 1] = relu(position − k) for k from −1 to count. In range, the last two are 0.
         ramps = np.full(count + 2, ZERO)
         knots = np.arange(max(count - 1, 1))

@@ -18,7 +18,7 @@ from ..errors import ModelError
 from ..text import printable
 from . import limits
 from .program import Graph, Input, Operation, Ref, Setting, row_dtype, with_one_row
-from .recorder import WAY_ROUND
+from .rules import WAY_ROUND
 
 DTYPES = {
     4: torch.int32,
@@ -38,8 +38,7 @@ MEMORY_FORMATS = {
 RESHAPES = frozenset({"view", "reshape", "_unsafe_view"})
 DROPOUTS = frozenset({"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"})
 NORMS = {"batch_norm": 7, "_native_batch_norm_legit_no_training": 6}  # where each takes its eps
-OPERATORS = RESHAPES | frozenset(
-    """
+_LISTED = """
     linear addmm mm bmm mv dot matmul add sub rsub neg mul div sum mean embedding
     conv1d conv2d conv3d convolution avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d
     adaptive_avg_pool3d _adaptive_avg_pool2d relu relu6 leaky_relu prelu abs clamp clip clamp_min clamp_max
@@ -47,10 +46,11 @@ OPERATORS = RESHAPES | frozenset(
     flatten unflatten squeeze unsqueeze t transpose permute numpy_T mT movedim expand expand_as view_as slice
     select narrow split split_with_sizes chunk unbind cat concat concatenate hstack column_stack stack index
     index_select index_put gather flip roll repeat pad constant_pad_nd where masked_fill
-    to _to_copy type_as clone copy contiguous detach alias lift_fresh_copy fill zero zeros ones full zeros_like
-    ones_like full_like new_zeros new_ones arange sym_size _weight_norm sqrt rsqrt reciprocal exp pow
-    """.split()
-)
+    to _to_copy type_as clone copy contiguous detach alias lift_fresh_copy fill zero zeros ones full
+    zeros_like ones_like full_like new_zeros new_ones arange sym_size _weight_norm sqrt rsqrt reciprocal
+    exp pow min max
+"""
+OPERATORS = RESHAPES.union(_LISTED.split())
 ARITHMETIC = {
     f"_operator.{f.__name__}": f for f in (operator.add, operator.sub, operator.mul, operator.floordiv)
 }
@@ -184,8 +184,8 @@ def read_pt2(data: bytes) -> Graph:
     archive = _Archive(data)
     if "data/weights/model_weights_config.json" not in archive.members:
         raise ModelError(
-            "the archive holds a pickle or another format, and loading never runs a pickle. Export the model to "
-            "ONNX, or with torch.export.save of torch 2.9 or later, or pass the nn.Module itself"
+            "the archive holds a pickle or another format, and loading never runs a pickle. Export the model "
+            "to ONNX, or with torch.export.save of torch 2.9 or later, or pass the nn.Module itself"
         )
     if "byteorder" in archive.members and archive.read("byteorder") != b"little":
         raise ModelError("the archive was saved on a big-endian machine; export the model to ONNX there")

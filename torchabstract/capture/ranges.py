@@ -48,7 +48,7 @@ def _range(step: Step, lower: Array, upper: Array) -> Box:
 
 
 def node_ranges(tape: Tape, box: Box, known: Box | None = None) -> Box:
-    """Bounds on every node in exact arithmetic. `known` holds further bounds, infinite where there is none."""
+    """Bounds on every node in exact arithmetic. `known` holds further bounds, which may be infinite."""
     lower, upper = np.zeros(tape.size), np.zeros(tape.size)
     lower[ONE] = upper[ONE] = 1
     lower[tape.inputs], upper[tape.inputs] = box
@@ -65,7 +65,8 @@ def node_drift(folded: Folded, box: Box) -> Array:
     drift = np.zeros(folded.tape.size)
     if not folded.inexact.any():
         return drift
-    extent = magnitude(*node_ranges(folded.tape, box))
+    lower, upper = node_ranges(folded.tape, box)
+    extent = magnitude(lower, upper)
     size = extent.copy()  # of the node's form with every term made positive
     for step in folded.tape.steps:
         if isinstance(step, Affine):
@@ -76,7 +77,9 @@ def node_drift(folded: Folded, box: Box) -> Array:
             drift[step.nodes] = weighted(weight, step.index, drift) * (1 + gamma) + fresh
             continue
         if isinstance(step, Kink):
-            drift[step.nodes] = np.maximum(1, abs(step.slope)) * drift[step.index] * (1 + 4 * UNIT)
+            negative = upper[step.index] + drift[step.index] < 0
+            steepest = np.maximum(abs(step.slope), ~negative)
+            drift[step.nodes] = steepest * drift[step.index] * (1 + 4 * UNIT)
         elif isinstance(step, Squash):
             drift[step.nodes] = through_squash(step, drift)
         size[step.nodes] += drift[step.nodes]

@@ -5,8 +5,9 @@ are kept per storage, laid out like the numbers in it, so views and in-place wri
 Every way in which an input's value could reach Python is refused, so the one run stands for all inputs.
 """
 
-import inspect
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,10 +19,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ..errors import ModelError
 from . import limits
 from .program import Operation
-from .rules import RULES, Call, Traced, numbers
-from .tape import Ids, Tape, Unsupported
+from .rules import RULES, WAY_ROUND, Call, Traced, numbers
+from .tape import CONSTANT, Ids, Tape, Unsupported
 
-CONSTANT = -1  # in place of an id: this element of the storage does not depend on the input
 NUMERIC = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int32, torch.int64)
 SHAPE_ONLY = frozenset(
     name for kind in ("empty", "zeros", "ones", "full") for name in (f"{kind}_like", f"new_{kind}")
@@ -36,10 +36,6 @@ LEAK = (
     "reads values that depend on the input into Python ({}), so it could take another path for another "
     "input; write it with tensor operations such as relu and clamp, and remove hooks that log values"
 )
-WAY_ROUND = (
-    "which is not supported; replace it with ReLU, LeakyReLU, PReLU, abs, clamp or a linear layer and "
-    "retrain, or analyse the part of the model before it"
-)
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -52,6 +48,20 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 
 def _address(tensor: Tensor) -> int | None:
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided and tensor.numel() else None
+
+
+def running_layer(model: nn.Module, frames: Iterable[FrameType]) -> str:
+    """How to name the first of the model's layers that these stack frames belong to."""
+    names = {id(module): name for name, module in model.named_modules()}
+    for frame in frames:
+        owner = frame.f_locals.get("self")
+        if isinstance(owner, Operation):
+            return owner.origin
+        if names.get(id(owner)):
+            return f"layer {names[id(owner)]!r} ({type(owner).__name__})"
+        if owner is model:
+            break
+    return f"the model ({type(model).__name__})"
 
 
 class Recorder(TorchDispatchMode):
@@ -70,16 +80,7 @@ class Recorder(TorchDispatchMode):
         return False  # otherwise the first call imports torch._dynamo, which takes a second
 
     def layer(self) -> str:
-        """The innermost of the user's layers that is running."""
-        names = {id(module): name for name, module in self.model.named_modules()}
-        frame = inspect.currentframe()
-        while frame and id(owner := frame.f_locals.get("self")) not in names:
-            if isinstance(owner, Operation):
-                return owner.origin
-            frame = frame.f_back
-        module = owner if frame else self.model
-        name, kind = names[id(module)], type(module).__name__
-        return f"layer {name!r} ({kind})" if name else f"the model ({kind})"
+        return running_layer(self.model, (frame for frame, _ in traceback.walk_stack(None)))
 
     def refuse(self, complaint: str) -> NoReturn:
         self.refusal = self.refusal or ModelError(f"{self.layer()} {complaint}")
@@ -174,7 +175,7 @@ class Recorder(TorchDispatchMode):
             return result
         try:
             rule = RULES.get(name.removesuffix("_"))
-            if rule is None or results[0].dtype not in NUMERIC or "out" in kwargs:
+            if rule is None or (results[0].dtype not in NUMERIC and name != "lt") or "out" in kwargs:
                 raise Unsupported(f"uses {name.strip('_')}, {WAY_ROUND}")
             if results[0].numel():
                 self._write(
@@ -205,6 +206,8 @@ class Exits(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name in EXITS and self.recorder.depends(args):
             self.recorder.refuse(LEAK.format(name.strip("_")))
+        if name in ("conv1d", "conv2d", "conv3d") and len(args) > 1 and args[0].ndim < args[1].ndim:
+            raise ValueError(f"{name} got no batch axis")  # it would take the batch for its channels
         if name in CONSTRUCTORS:
             lists = [arg for arg in (*args, *(kwargs or {}).values()) if isinstance(arg, list | tuple)]
             if self.recorder.depends(lists):

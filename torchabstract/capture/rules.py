@@ -10,9 +10,13 @@ import torch
 from torch import Tensor
 
 from . import piecewise
-from .tape import ONE, Array, Ids, Tape, Unsupported
+from .tape import CONSTANT, ONE, Array, Ids, Tape, Unsupported
 
 PRODUCT = "multiplies or divides by a value that depends on the input; only constant factors are linear"
+WAY_ROUND = (
+    "which is not supported; replace it with ReLU, LeakyReLU, PReLU, abs, clamp or a linear layer and "
+    "retrain, or analyse the part of the model before it"
+)
 BY_VALUE = "picks elements by the input's values; use fixed positions, or nn.Embedding for a table"
 
 
@@ -202,7 +206,7 @@ def _convolution(call: Call, x: Any, weight: Any, bias: Any, *geometry: Any) -> 
     call.tape.make_room(call.out.numel() * kernel[0].size)
     padded = np.pad(call.ids(x), [(0, 0), (0, 0), *((p, p) for p in padding)])  # with the node ZERO
     reach = tuple((np.array(window) - 1) * dilation + 1)
-    views = np.lib.stride_tricks.sliding_window_view(padded, reach, tuple(range(2, padded.ndim)))  # type: ignore[call-overload]
+    views: Any = np.lib.stride_tricks.sliding_window_view(padded, reach, tuple(range(2, padded.ndim)))
     views = views[(..., *(slice(None, None, step) for step in (*stride, *dilation)))]
     # (batch, group, channel in the group, position, offset), then channel and offset become the terms.
     patches = views.reshape(len(padded), groups, kernel.shape[1], -1, math.prod(window)).swapaxes(2, 3)
@@ -260,6 +264,19 @@ def _index(call: Call, x: Any, indices: list[Any]) -> Ids:
     return _move(0)(call, x, indices)
 
 
+def _less(call: Call, x: Any, other: Any) -> Ids:
+    """Keras asks whether an index is negative. It is not, if the domain rules that out."""
+    if (
+        not isinstance(x, Traced)
+        or isinstance(other, Traced)
+        or x.dtype.is_floating_point
+        or numbers(other).any()
+    ):
+        raise Unsupported(f"compares values that depend on the input, {WAY_ROUND}")
+    call.tape.assumed.append(call.tape.whole(x.ids, (0, math.inf), call.layer()).ravel())
+    return np.array(CONSTANT)
+
+
 def _index_put(call: Call, x: Any, indices: list[Any], values: Any, accumulate: bool = False) -> Ids:
     if accumulate:
         raise Unsupported("accumulates into indexed elements; use a sum or a Linear layer")
@@ -304,6 +321,7 @@ RULES: dict[str, Callable[..., Ids]] = {
     "tanh": _squash("tanh"),
     "_softmax": _softmax("softmax"),
     "_log_softmax": _softmax("log_softmax"),
+    "lt": _less,
     "embedding": _embedding,
     "index": _index,
     "index_put": _index_put,

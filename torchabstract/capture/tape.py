@@ -18,6 +18,7 @@ Ids = NDArray[np.int64]
 Array = NDArray[Any]
 
 ZERO, ONE, FIRST_INPUT = 0, 1, 2
+CONSTANT = -1  # in place of an id: this element of a tensor does not depend on the input
 
 
 class Unsupported(Exception):
@@ -91,6 +92,7 @@ class Tape:
         self.size = self.inputs.stop
         self.steps: list[Step] = []
         self.outputs: Ids = np.zeros(0, np.int64)
+        self.assumed: list[Ids] = []  # nodes of Whole steps that must hold though no output reads them
         self._weights = 0
 
     def _add(self, kind: type[Step], shape: tuple[int, ...], index: Ids, *fields: Any) -> Ids:
@@ -150,7 +152,7 @@ class Tape:
     def finish(self, outputs: Ids) -> None:
         """Keep the steps that the outputs depend on, and refuse the first of them that is unsupported."""
         needed = np.zeros(self.size, bool)
-        needed[outputs] = True
+        needed[np.concatenate([outputs, *self.assumed])] = True
         kept = []
         for step in reversed(self.steps):
             if needed[step.nodes].any():
