@@ -98,7 +98,9 @@ def _in_model_order(table: Table, chosen: list[int], names: Sequence[str] | None
 
 def _refuse_index(header: list[str], chosen: list[int], values: np.ndarray) -> None:
     for column, cells in zip(chosen, values.T, strict=True):
-        counts = _COUNTER.fullmatch(header[column]) and len(np.unique(cells[cells % 1 == 0])) == len(cells)
+        counts = _COUNTER.fullmatch(header[column]) and len(np.unique(cells[cells == cells.round()])) == len(
+            cells
+        )
         if counts or _UNNAMED.fullmatch(header[column]):
             raise DomainError(
                 f"column {column} ({quote(header[column])}) looks like a row index, not an input; leave it "

@@ -64,23 +64,23 @@ def decode(data: Any) -> dict[str, Any]:
     """The arguments of Report that parsed JSON stands for."""
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise FileError("give a file written by `torchabstract impact --json` or Report.save")
-    if (version := _field(data, "version", int)) != VERSION:
+    if (version := field(data, "version", int)) != VERSION:
         raise FileError(f"it has format version {quote(version)}, and this release reads version {VERSION}")
-    domain = Domain.from_dict(_field(data, "domain", dict))
-    dtype = vars(torch).get(_field(data, "dtype", str))
+    domain = Domain.from_dict(field(data, "domain", dict))
+    dtype = vars(torch).get(field(data, "dtype", str))
     if dtype not in _DTYPES:
         raise FileError(f'"dtype" is {quote(data["dtype"])}')
-    output = _field(data, "output", int, list, type(None))
+    output = field(data, "output", int, list, type(None))
     return {
-        "entries": tuple(_entry(item, domain, dtype) for item in _items(data, "inputs", dict)),
+        "entries": tuple(_entry(item, domain, dtype) for item in items(data, "inputs", dict)),
         "domain": domain,
-        "output": tuple(_numbers(output, "output")) if isinstance(output, list) else output,
-        "method": _field(data, "method", str),
-        "model_hash": _field(data, "model_hash", str),
-        "logits": _field(data, "logits", bool),
-        "notes": tuple(_items(data, "notes", str)),
-        "threshold": None if data.get("threshold") is None else _amount(data, "threshold"),
-        **{key: _amount(data, key) for key in ("rounding", "rtol", "atol", "seconds")},
+        "output": tuple(numbers(output, "output")) if isinstance(output, list) else output,
+        "method": field(data, "method", str),
+        "model_hash": field(data, "model_hash", str),
+        "logits": field(data, "logits", bool),
+        "notes": tuple(items(data, "notes", str)),
+        "threshold": None if data.get("threshold") is None else amount(data, "threshold"),
+        **{key: amount(data, key) for key in ("rounding", "rtol", "atol", "seconds")},
     }
 
 
@@ -91,9 +91,9 @@ _DTYPES = (
 
 
 def _entry(item: dict[str, Any], domain: Domain, dtype: torch.dtype) -> Entry:
-    name, columns = _field(item, "name", str), tuple(_items(item, "columns", int))
-    lower, upper, status = _amount(item, "lower"), _amount(item, "upper"), _field(item, "status", str)
-    pair = [_numbers(point, "witness") for point in _items(item, "witness", list)]
+    name, columns = field(item, "name", str), tuple(items(item, "columns", int))
+    lower, upper, status = amount(item, "lower"), amount(item, "upper"), field(item, "status", str)
+    pair = [numbers(point, "witness") for point in items(item, "witness", list)]
     checks = {
         "its columns are not an input or group of the domain": domain.select([columns])[0][1] == columns,
         "lower is not a number at most upper": math.inf > lower <= upper,
@@ -109,7 +109,7 @@ def _entry(item: dict[str, Any], domain: Domain, dtype: torch.dtype) -> Entry:
     return Entry(name, columns, lower, upper, Status(status), (x, x_other))
 
 
-def _field(data: dict[str, Any], key: str, *types: type) -> Any:
+def field(data: dict[str, Any], key: str, *types: type) -> Any:
     if key not in data:
         raise FileError(f'"{key}" is missing')
     if type(data[key]) not in types:
@@ -117,19 +117,19 @@ def _field(data: dict[str, Any], key: str, *types: type) -> Any:
     return data[key]
 
 
-def _items(data: dict[str, Any], key: str, kind: type) -> list[Any]:
-    return [_field({key: item}, key, kind) for item in _field(data, key, list)]
+def items(data: dict[str, Any], key: str, kind: type) -> list[Any]:
+    return [field({key: item}, key, kind) for item in field(data, key, list)]
 
 
-def _numbers(values: list[Any], key: str) -> list[float]:
+def numbers(values: list[Any], key: str) -> list[float]:
     if not all(type(value) in (int, float) and abs(value) <= sys.float_info.max for value in values):
         raise FileError(f'"{key}" holds something that is not a finite number: {quote(values)}')
     return [float(value) for value in values]
 
 
-def _amount(data: dict[str, Any], key: str) -> float:
+def amount(data: dict[str, Any], key: str) -> float:
     """A number that is not negative; null is infinity."""
-    value = _field(data, key, int, float, type(None))
+    value = field(data, key, int, float, type(None))
     if value is not None and value < 0:
         raise FileError(f'"{key}" is negative')
-    return math.inf if value is None else _numbers([value], key)[0]
+    return math.inf if value is None else numbers([value], key)[0]
