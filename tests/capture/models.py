@@ -15,7 +15,7 @@ from torchabstract.domain import Domain
 
 
 class Apply(nn.Module):
-    """function(x, *parts), with the parts (modules and tensors) registered so that .double() converts them."""
+    """function(x, *parts), with the parts (modules or tensors) registered, so .double() converts them."""
 
     def __init__(self, function: Callable[..., Tensor], *parts: nn.Module | Tensor) -> None:
         super().__init__()
@@ -113,7 +113,9 @@ def _block(rng: random.Random, n: int) -> tuple[list[nn.Module], int]:
         case 2:
             return [Apply(lambda x, branch: x + branch(x), nn.Sequential(*dense, _linear(rng, m, n)))], n
         case 3:
-            return [Apply(lambda x, branch: torch.cat([x[:, ::2], branch(x)], 1), nn.Sequential(*dense))], m + (n + 1) // 2
+            return [
+                Apply(lambda x, branch: torch.cat([x[:, ::2], branch(x)], 1), nn.Sequential(*dense))
+            ], m + (n + 1) // 2
         case 4:
             return [Apply(_in_place, dense[0])], m
         case 5:
@@ -143,7 +145,10 @@ def _domain(rng: random.Random, integer: bool) -> Domain:
         return Domain(lower, upper, integer=[True] * n, step=step)
     scales = [10.0 ** rng.choice([0, 0, 0, 0, -6, -2, 2, 5]) for _ in range(n)]
     lower = [scale * rng.uniform(-2, 1) for scale in scales]
-    upper = [low + scale * rng.uniform(0.1, 3) * (rng.random() > 0.1) for low, scale in zip(lower, scales, strict=True)]
+    upper = [
+        low + scale * rng.uniform(0.1, 3) * (rng.random() > 0.1)
+        for low, scale in zip(lower, scales, strict=True)
+    ]
     step = [scale * rng.choice([0.25, math.inf]) for scale in scales] if rng.random() < 0.15 else None
     return Domain(lower, upper, step=step)
 
@@ -186,4 +191,6 @@ def random_model(seed: int) -> tuple[nn.Module, Domain]:
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(seed)
         model = _model(rng, domain)
-    return model.to(rng.choice([torch.float32, torch.float32, torch.float64])).train(rng.random() < 0.3), domain
+    return model.to(rng.choice([torch.float32, torch.float32, torch.float64])).train(
+        rng.random() < 0.3
+    ), domain

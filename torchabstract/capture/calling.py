@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from ..errors import DomainError, Error, ModelError
 from . import limits
-from .recorder import record, running_layer, tensors_in
+from .program import WrongShape
+from .recorder import LEAK, record, running_layer, tensors_in
 from .tape import Tape
 
 MAX_GUESSES = 2_000
@@ -59,6 +60,13 @@ def _require_usable(model: nn.Module) -> None:
         raise ModelError(
             f"the model is a {type(model).__name__}; give an nn.Module, or ta.load(path) of a file"
         )
+    for name, module in model.named_modules():
+        if isinstance(module, torch.jit.ScriptModule) and "tolist" in str(
+            getattr(module, "inlined_graph", "")
+        ):
+            raise ModelError(
+                f"the scripted {name or 'model'} {LEAK.format('tolist')}"
+            )  # which runs no kernel
     count = 0
     for name, tensor in itertools.chain(model.named_parameters(), model.named_buffers()):
         if nn.parameter.is_lazy(tensor) or tensor.is_meta:
@@ -81,6 +89,7 @@ def borrowed(model: nn.Module) -> Iterator[None]:
             stack.enter_context(torch.autocast(kind, enabled=False))
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(torch.jit.optimized_execution(False))  # fused kernels would pass unseen
         for module in model.modules():
             if isinstance(module, torch.jit.ScriptModule):  # keeps its state outside Python
                 stack.callback(setattr, module, "training", module.training)
@@ -111,7 +120,7 @@ def _likely_widths(model: nn.Module) -> list[int]:
     matrices = [p.shape[1] for p in model.parameters() if p.ndim == 2]
     sides = (side for tensor in model.state_dict().values() for side in getattr(tensor, "shape", ()))
     images = [p.shape[1] * side**2 for p in model.parameters() if p.ndim == 4 for side in range(1, 65)][:64]
-    return [width for width in dict.fromkeys([*matrices[:1], *range(1, 65), *sides, *images]) if width]
+    return list(dict.fromkeys([*matrices[:1], *range(1, 65), *filter(None, sides), *images]))
 
 
 def _shapes(model: nn.Module, width: int) -> Iterator[tuple[int, ...]]:
@@ -185,9 +194,9 @@ def tapes(model: nn.Module, point: Tensor | None) -> Iterator[tuple[Signature, T
         for signature in group:
             try:
                 tape = _record(model, signature, point)
-            except Error:
-                raise
             except Exception as error:  # whatever the model raises at a shape that it does not take
+                if isinstance(error, Error) and not isinstance(error, WrongShape):
+                    raise
                 failure = failure or error
             else:
                 found = True
@@ -202,6 +211,6 @@ def tapes(model: nn.Module, point: Tensor | None) -> Iterator[tuple[Signature, T
         width = next(tapes(model, None))[0].width
     if width not in (None, len(point)):
         raise DomainError(f"the domain has {len(point)} inputs but the model takes {width}") from failure
-    raise DomainError(
+    raise (ModelError if width is None else DomainError)(
         f"the model does not run on the {len(point)} lower bounds of the domain ({cause}). {NAME_SHAPES}"
     ) from failure

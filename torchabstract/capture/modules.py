@@ -1,7 +1,8 @@
 """From a Network back to plain torch layers, and what identifies a model."""
 
 import hashlib
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from ..errors import Error
 from ..network import Network
 from .calling import borrowed, tapes
 from .lowering import lower
+from .tape import Tape
 
 if TYPE_CHECKING:
     from ..domain import Domain
@@ -67,6 +69,17 @@ def trace(model: nn.Module, domain: "Domain | None" = None) -> fx.GraphModule:
     return fx.GraphModule(chain, graph)
 
 
+def _description(tape: Tape) -> Iterator[Any]:
+    number = np.zeros(tape.size, np.int64)  # counts only the nodes in use
+    for nodes in slice(tape.inputs.stop), *(step.nodes for step in tape.steps):
+        number[nodes] = 1
+    number = number.cumsum()
+    yield from (tape.inputs, number[tape.outputs])
+    for step in tape.steps:
+        yield number[step.index]
+        yield from (v for key, v in vars(step).items() if key not in ("nodes", "index", "layer", "within"))
+
+
 def fingerprint(model: nn.Module, domain: "Domain | None" = None) -> str:
     """The SHA-256 of every operation and weight between the model's input and its output.
 
@@ -77,9 +90,7 @@ def fingerprint(model: nn.Module, domain: "Domain | None" = None) -> str:
     with borrowed(model):
         try:
             signature, tape = next(tapes(model, None if domain is None else domain.lower))
-            parts = [signature.dtype, tape.inputs, tape.outputs]
-            for step in tape.steps:
-                parts += [value for key, value in vars(step).items() if key not in ("layer", "within")]
+            parts = [signature.dtype, *_description(tape)]
         except Error:
             parts = [type(module).__name__ for module in model.modules()]
             parts += [t.detach().cpu().double().numpy() for t in (*model.parameters(), *model.buffers())]

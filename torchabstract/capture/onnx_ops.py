@@ -117,12 +117,27 @@ def _gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return picked.reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
+def _gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    if batch_dims:
+        raise ValueError("batch_dims is not supported")
+    return x[indices.unbind(-1)]
+
+
 def _features(x: Tensor, indices: Tensor) -> Tensor:
     return _gather(torch.atleast_2d(x), indices.reshape(-1), axis=-1)
 
 
 def _scatter(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    return x.index_put(indices.unbind(-1), updates, accumulate={"none": False, "add": True}[reduction])
+    accumulate = {"none": False, "add": True}[reduction]
+    return x.to(updates.dtype).index_put(indices.unbind(-1), updates, accumulate)
+
+
+def _scatter_elements(
+    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+) -> Tensor:
+    if reduction != "none":
+        raise ValueError("a reduction is not supported")
+    return x.to(updates.dtype).scatter(axis, indices.long() % x.shape[axis], updates)
 
 
 def _pad(
@@ -255,6 +270,9 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Slice": _slice,
     "Split": _split,
     "Gather": _gather,
+    "GatherElements": lambda x, indices, *, axis=0: x.gather(axis, indices.long() % x.shape[axis]),
+    "GatherND": _gather_nd,
+    "ScatterElements": _scatter_elements,
     "ScatterND": _scatter,
     "Pad": _pad,
     "Expand": lambda x, shape: torch.broadcast_tensors(x, x.new_zeros(()).expand(_ints(shape)))[0],
@@ -268,6 +286,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     ),
     "ConstantOfShape": _constant_of_shape,
     "Range": lambda start, limit, step: torch.arange(start.item(), limit.item(), step.item()).to(start),
+    "Mod": lambda a, b, *, fmod=0: a.fmod(b) if fmod else a.remainder(b),
     "Equal": lambda a, b: a == b,
     "Less": lambda a, b: a.lt(b),
     "Not": lambda x: x.logical_not(),

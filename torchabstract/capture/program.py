@@ -14,6 +14,10 @@ from ..errors import Error, ModelError
 FEW_ROWS = 32  # up to here a loop beats vmap, whose first call takes a while
 
 
+class WrongShape(ModelError):
+    """A loaded model was called on rows of another width."""
+
+
 class Setting(Enum):
     """An argument that the running module supplies."""
 
@@ -99,7 +103,7 @@ def _flat_rows(x: Tensor, width: int) -> Tensor:
         return x.reshape(len(x), width)
     if x.numel() == width:
         return x.reshape(1, width)
-    raise ModelError(f"the model takes a batch of rows of {width} inputs, not the shape {tuple(x.shape)}")
+    raise WrongShape(f"the model takes a batch of rows of {width} inputs, not the shape {tuple(x.shape)}")
 
 
 class Program(nn.Module):

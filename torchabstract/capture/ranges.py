@@ -1,7 +1,5 @@
 """The range of every node over a box, and how far folding in float64 can have moved it."""
 
-import math
-
 import numpy as np
 import torch
 
@@ -110,7 +108,7 @@ def broken_index(tape: Tape, box: Box, integer: Array) -> tuple[Whole, int] | No
         elif isinstance(step, Kink):
             fraction[step.nodes] = fraction[step.index] + ~np.isin(step.slope, (-1, 0, 1))
         else:
-            fraction[step.nodes] = math.inf
+            fraction[step.nodes] = 1
         if isinstance(step, Whole):
             inside = (lower[step.nodes] > step.allowed[0] - 1) & (upper[step.nodes] < step.allowed[1] + 1)
             if (bad := ~inside | (fraction[step.nodes] != 0)).any():

@@ -177,7 +177,7 @@ class Recorder(TorchDispatchMode):
             rule = RULES.get(name.removesuffix("_"))
             if rule is None or (results[0].dtype not in NUMERIC and name != "lt") or "out" in kwargs:
                 raise Unsupported(f"uses {name.strip('_')}, {WAY_ROUND}")
-            if results[0].numel():
+            if results[0].numel() or torch.Tag.dynamic_output_shape in tags:
                 self._write(
                     results[0], rule(Call(self.tape, func, results[0], self.layer), *operands, **named)
                 )

@@ -55,7 +55,10 @@ class Call:
         alike = x.dtype.is_floating_point == dtype.is_floating_point
         if alike and torch.promote_types(x.dtype, dtype) == dtype:
             return x.ids
-        return self.tape.sum((1, x.ids), dtype=dtype, roundings=1)
+        ids = self.tape.sum((1, x.ids), dtype=dtype, roundings=1)
+        if not x.dtype.is_floating_point:
+            self.tape.from_integers.update(ids.flat)
+        return ids
 
     def rounds(self, *constants: Any) -> bool:
         """Whether a constant changes when it is converted to the result's type."""
@@ -266,12 +269,10 @@ def _index(call: Call, x: Any, indices: list[Any]) -> Ids:
 
 def _less(call: Call, x: Any, other: Any) -> Ids:
     """Keras asks whether an index is negative. It is not, if the domain rules that out."""
-    if (
-        not isinstance(x, Traced)
-        or isinstance(other, Traced)
-        or x.dtype.is_floating_point
-        or numbers(other).any()
-    ):
+    whole = isinstance(x, Traced) and (
+        not x.dtype.is_floating_point or call.tape.from_integers.issuperset(x.ids.flat)
+    )
+    if not whole or isinstance(other, Traced) or numbers(other).any():
         raise Unsupported(f"compares values that depend on the input, {WAY_ROUND}")
     call.tape.assumed.append(call.tape.whole(x.ids, (0, math.inf), call.layer()).ravel())
     return np.array(CONSTANT)
@@ -331,6 +332,9 @@ RULES: dict[str, Callable[..., Ids]] = {
     "fill": lambda call, _, value: call.ids(value),
     "zero": lambda call, _: call.ids(0),
     "constant_pad_nd": lambda call, x, pad, value=0: _move(0, 2)(call, x, pad, value),
+    "scatter": lambda call, x, dim, index, values: _move(0, 3)(call, x, dim, index, values),
+    "slice_scatter": _move(0, 1),
+    "select_scatter": _move(0, 1),
     "where": _move(1, 2),
     "masked_fill": _move(0, 2),
     **dict.fromkeys(["cat", "stack", "index_select", "gather", "flip", "roll", "repeat"], _move(0)),

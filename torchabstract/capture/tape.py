@@ -93,6 +93,7 @@ class Tape:
         self.steps: list[Step] = []
         self.outputs: Ids = np.zeros(0, np.int64)
         self.assumed: list[Ids] = []  # nodes of Whole steps that must hold though no output reads them
+        self.from_integers: set[int] = set()  # nodes that are integers converted to another type
         self._weights = 0
 
     def _add(self, kind: type[Step], shape: tuple[int, ...], index: Ids, *fields: Any) -> Ids:

@@ -1,0 +1,142 @@
+"""Files as PyTorch and scikit-learn write them."""
+
+import json
+import pickle
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from skl2onnx import to_onnx
+from sklearn.compose import ColumnTransformer
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
+from torch import nn
+
+import torchabstract as ta
+from tests.capture.graphs import assert_loads_as_it_runs, saved
+from tests.capture.zoo import BOX, GRID, MODELS, assert_lowered_gives, mlp, points_of, seeded
+from torchabstract.capture import lower
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+PARTS = "leaky prelu relu6 clamp norm_before no_bias scalers residual slices reshapes layer_hook weight_norm"
+PARTS += " conv padded_pool global_pool conv1d embedding"
+
+
+class Everything(nn.Module):
+    """Many layers in one model, because an export takes a second."""
+
+    def __init__(self):
+        super().__init__()
+        self.parts = nn.ModuleList(MODELS[name]() for name in PARTS.split())
+
+    def forward(self, a, b):
+        x = torch.cat([a, b], 1)
+        return (sum(part(x) for part in self.parts) / 50).sigmoid()
+
+
+def export(model, inputs, how, dynamic, folder):
+    shapes = [{0: torch.export.Dim.AUTO}] * len(inputs) if dynamic else None
+    if how == "pt2":
+        torch.export.save(torch.export.export(model, inputs, dynamic_shapes=shapes), folder / "model.pt2")
+        return folder / "model.pt2"
+    names = [f"input{i}" for i in range(len(inputs))]
+    axes = {name: {0: "batch"} for name in names} if dynamic else None
+    options = {"dynamic_shapes": shapes} if how == "dynamo" else {"dynamic_axes": axes}
+    torch.onnx.export(
+        model, inputs, folder / "model.onnx", input_names=names, dynamo=how == "dynamo", **options
+    )
+    return folder / "model.onnx"
+
+
+@pytest.mark.parametrize("dynamic", [True, False])
+@pytest.mark.parametrize("how", ["legacy", "dynamo", "pt2"])
+def test_pytorch(how, dynamic, tmp_path):
+    model, x = seeded(Everything).train(how == "pt2"), points_of(GRID, 40)
+    loaded = ta.load(export(model, (x[:3, :1].clone(), x[:3, 1:].clone()), how, dynamic, tmp_path))
+    with torch.no_grad():
+        expected = model.eval()(x[:, :1], x[:, 1:])
+    torch.testing.assert_close(loaded(x), expected)
+    assert_lowered_gives(lower(loaded, GRID), x, expected)
+
+
+@pytest.mark.parametrize("how", ["legacy", "dynamo"])
+def test_an_input_without_a_batch_axis(how, tmp_path):
+    model = assert_loads_as_it_runs(export(seeded(mlp).eval(), (torch.ones(4),), how, False, tmp_path))
+    torch.testing.assert_close(model(points_of(BOX)), seeded(mlp)(points_of(BOX)))
+
+
+class Trap:
+    """Unpickling it makes a file."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+def rewritten(path, change):
+    target = path.with_name("changed.pt2")
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(target, "w") as archive:
+        for name in source.namelist():
+            archive.writestr(name, change(name, source.read(name)))
+    return target
+
+
+def test_an_archive_runs_no_code(tmp_path):
+    path = export(seeded(mlp), (torch.ones(2, 4),), "pt2", True, tmp_path)
+    sprung = tmp_path / "sprung"
+    trap = pickle.dumps(Trap(sprung))
+    code = json.dumps(f"open({str(sprung)!r}, 'w') and ")[1:-1].encode()
+
+    def unread(name, data):
+        return trap if "sample_inputs" in name else data.replace(b"Symbol(", code + b"Symbol(")
+
+    def pickled(name, data):
+        return trap if "weight_" in name else data.replace(b'"use_pickle": false', b'"use_pickle": true')
+
+    assert ta.load(rewritten(path, unread)).n_inputs == 4
+    with pytest.raises(ta.ModelError, match="stored as a pickle"):
+        ta.load(rewritten(path, pickled))
+    with pytest.raises(ta.ModelError, match=r"layer '1' \(ReLU\) uses from_file"):
+        ta.load(rewritten(path, lambda _, data: data.replace(b"aten.relu.", b"aten.from_file.")))
+    torch.save(Trap(sprung), tmp_path / "model.pt")
+    with pytest.raises(ta.ModelError, match="never runs a pickle"):
+        ta.load(tmp_path / "model.pt")
+    assert not sprung.exists()
+
+
+TABLE = np.random.default_rng(0).normal([0, 100, -5], [1, 30, 0.1], (60, 3))
+RANGES = ta.Domain(TABLE.min(0), TABLE.max(0))
+SETTINGS = {"hidden_layer_sizes": (5, 4), "max_iter": 5, "random_state": 0}
+
+
+@pytest.mark.parametrize(
+    ("scaler", "dtype", "estimator", "target"),
+    [
+        (None, np.float32, MLPRegressor, TABLE[:, 0]),
+        (StandardScaler(), np.float32, MLPRegressor, TABLE[:, :2]),
+        (StandardScaler(), np.float64, MLPRegressor, TABLE[:, 0]),
+        (MinMaxScaler(clip=True), np.float32, MLPClassifier, TABLE[:, 0] > 0),
+        (RobustScaler(), np.float32, MLPClassifier, np.array(["low", "mid", "high"] * 20)),
+        (StandardScaler(), np.float32, MLPClassifier, (TABLE[:, 1] > 100).astype(int)),
+    ],
+)
+def test_scikit_learn(scaler, dtype, estimator, target, tmp_path):
+    pipeline = make_pipeline(*filter(None, [scaler, estimator(**SETTINGS)])).fit(TABLE, target)
+    model = assert_loads_as_it_runs(saved(to_onnx(pipeline, TABLE.astype(dtype)), tmp_path), RANGES)
+    expected = pipeline.predict_proba(TABLE) if estimator is MLPClassifier else pipeline.predict(TABLE)
+    outputs = model(torch.from_numpy(TABLE)).detach()
+    np.testing.assert_allclose(outputs, expected.reshape(len(TABLE), -1), atol=1e-4, rtol=1e-4)
+
+
+def test_a_pipeline_on_a_data_frame_names_its_columns(tmp_path):
+    frame = pd.DataFrame(TABLE.astype(np.float32), columns=["a", "b", "c"])
+    columns = ColumnTransformer([("scale", StandardScaler(), ["c", "b"])], remainder="passthrough")
+    pipeline = make_pipeline(columns, MLPRegressor(**SETTINGS)).fit(frame, TABLE[:, 0])
+    model = assert_loads_as_it_runs(saved(to_onnx(pipeline, frame), tmp_path), RANGES)
+    assert model.input_names == ("a", "b", "c")
