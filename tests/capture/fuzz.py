@@ -127,13 +127,14 @@ def main() -> None:
         path.read_bytes() for more in sys.argv[2:] for path in sorted(Path(more).iterdir())
     ]
     outcomes, slowest = collections.Counter(), (0.0, 0)
-    deadline = time.process_time() + float(sys.argv[1])
+    begin, deadline = time.process_time(), time.monotonic() + float(sys.argv[1])
     with tempfile.TemporaryDirectory() as folder:
-        for seed in itertools.takewhile(lambda _: time.process_time() < deadline, itertools.count()):
+        for seed in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count()):
             start = time.process_time()
             outcomes[attempt(seed, files, Path(folder))] += 1
             slowest = max(slowest, (time.process_time() - start, seed))
-    print(f"{dict(outcomes)}; the slowest took {slowest[0]:.1f} s (seed {slowest[1]})")
+    print(f"{dict(outcomes)} in {time.process_time() - begin:.0f} s of processor time")
+    print(f"The slowest took {slowest[0]:.1f} s (seed {slowest[1]})")
 
 
 if __name__ == "__main__":

@@ -31,9 +31,9 @@ def _may_round(forms: Forms, step: Affine) -> Array | np.bool_ | bool:
     if forms.plain(step.index):
         ordered = np.sort(step.index, 1)
         return ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != ZERO)).any(1)
-    form, rows = forms.sources(step.index)
-    if form.matrix.size * len(step.weight) > 2**27 and len(rows) == 1:
+    if step.weight.size * len(forms.columns(step.index)) > 2**23:
         return True  # finding out would take longer than it is worth
+    form, rows = forms.sources(step.index)
     used, given = step.weight != 0, form.matrix != 0
     terms = weighted(used * 1.0, rows, given * 1.0)
     products = weighted((used & (abs(step.weight) != 1)) * 1.0, rows, (given & (abs(form.matrix) != 1)) * 1.0)

@@ -21,10 +21,13 @@ class Forms:
 
     def __init__(self, size: int) -> None:
         self.variable = np.zeros(size, bool)
+        self.entries = 0  # of the stored matrices
         self._start = np.full(size, -1)
         self._stored: dict[int, Form] = {}
 
     def store(self, nodes: slice, form: Form) -> None:
+        self.entries += form.matrix.size
+        limits.require_at_most(self.entries, 4 * limits.WEIGHTS, "coefficients in all of its steps")
         self._start[nodes] = nodes.start
         self._stored[nodes.start] = form
 

@@ -87,15 +87,15 @@ def _attributes(node: NodeProto, weights: Weights) -> dict[str, Any]:
 
 def _constant(node: NodeProto, weights: Weights) -> Tensor:
     ((form, value),) = _attributes(node, weights).items()
-    if form == "value":
-        return value.contiguous()
-    return torch.tensor(value, dtype=torch.float32 if "float" in form else torch.int64, device="cpu")
+    types = {"value": None, "value_float": torch.float32, "value_int": torch.int64}
+    return torch.as_tensor(value, dtype=types[form.removesuffix("s")], device="cpu")
 
 
 def _operation(node: NodeProto, weights: Weights, opset: int, dtype: torch.dtype) -> Operation:
     kind, named = _kind(node), _attributes(node, weights)
-    if kind == "Cast":
-        target = dtype_of(named["to"], _origin(node))
+    if kind in ("Cast", "ConstantOfShape"):
+        filled = named["value"].dtype if "value" in named else torch.float32
+        target = dtype_of(named["to"], _origin(node)) if kind == "Cast" else filled
         named["to"] = Setting.DTYPE if target == dtype else target
     context: dict[str, dict[str, Any]] = {
         "Softmax": {"opset": opset},

@@ -29,7 +29,7 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    a, b = a.T if transA else a, b.T if transB else b
+    a, b = a.t() if transA else a, b.t() if transB else b
     return torch.addmm(a.new_zeros(()) if c is None else c, a, b, beta=beta, alpha=alpha)
 
 
@@ -129,7 +129,7 @@ def _features(x: Tensor, indices: Tensor) -> Tensor:
 
 def _scatter(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     accumulate = {"none": False, "add": True}[reduction]
-    return x.to(updates.dtype).index_put(indices.unbind(-1), updates, accumulate)
+    return x.index_put(indices.unbind(-1), updates, accumulate)
 
 
 def _scatter_elements(
@@ -137,7 +137,7 @@ def _scatter_elements(
 ) -> Tensor:
     if reduction != "none":
         raise ValueError("a reduction is not supported")
-    return x.to(updates.dtype).scatter(axis, indices.long() % x.shape[axis], updates)
+    return x.scatter(axis, indices.long() % x.shape[axis], updates)
 
 
 def _pad(
@@ -225,9 +225,8 @@ def _reduce(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return operator
 
 
-def _constant_of_shape(shape: Tensor, *, value: Tensor | None = None) -> Tensor:
-    fill = torch.zeros((), dtype=torch.float32) if value is None else value.reshape(())
-    return fill.to(shape.device).expand(_ints(shape))
+def _constant_of_shape(shape: Tensor, *, to: torch.dtype, value: Tensor | None = None) -> Tensor:
+    return torch.full(_ints(shape), 0 if value is None else value.item(), dtype=to, device=shape.device)
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {

@@ -72,17 +72,15 @@ class _Errors:
         self.forms = Forms(size)
         self.own = np.zeros(size)
         self.total = np.zeros(size)
-        self.stored = 0
 
     def add(self, nodes: slice, weight: Array, index: Ids, own: Array) -> None:
         """The nodes' errors are weight · error[index], give or take `own`."""
         crude = weighted(abs(weight), index, self.total)
         columns = len(self.forms.columns(index))
         entries = max(len(weight), min(index.size, nodes.start)) * columns
-        if columns and weight.size * columns <= MAX_WORK and self.stored + entries <= MAX_STORED:
+        if columns and weight.size * columns <= MAX_WORK and self.forms.entries + entries <= MAX_STORED:
             form = self.forms.combine(weight, index)
             self.forms.store(nodes, form)
-            self.stored += form.matrix.size
             self.own[nodes] = (own + SLACK * crude) * (1 + SLACK)
             self.total[nodes] = (abs(form.matrix) @ self.own[form.columns] + self.own[nodes]) * (1 + SLACK)
         else:

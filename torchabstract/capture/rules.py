@@ -57,7 +57,7 @@ class Call:
             return x.ids
         ids = self.tape.sum((1, x.ids), dtype=dtype, roundings=1)
         if not x.dtype.is_floating_point:
-            self.tape.from_integers.update(ids.flat)
+            self.tape.from_integers.update(ids.ravel().tolist())
         return ids
 
     def rounds(self, *constants: Any) -> bool:

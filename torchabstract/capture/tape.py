@@ -77,10 +77,12 @@ def weighted(weight: Array, index: Ids, values: Array) -> Array:
         return weight @ values[index[0]]
     if values.ndim == 1:
         return np.einsum("ij,ij->i", weight, values[index])
-    total = np.zeros((len(weight), values.shape[1]))
-    for term in range(weight.shape[1]):
-        total += weight[:, term, None] * values[index[:, term]]
-    return total
+    if not values.size:
+        return np.zeros((len(weight), 0))
+    rows, table, factors = (
+        torch.from_numpy(np.require(part, None, "CW")) for part in (index, values, weight)
+    )
+    return torch.nn.functional.embedding_bag(rows, table, mode="sum", per_sample_weights=factors).numpy()
 
 
 class Tape:
