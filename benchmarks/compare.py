@@ -7,15 +7,19 @@ impact is timed, and the best known value is the search's. Exits with 1 if a bou
 
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import click
 import torch
-from comparison import cases, contenders, summary
+from comparison import cases, contenders, crown, runs, summary
 
 from torchabstract.files import write_atomically
 from torchabstract.solvers.child import Child
+
+Runner = Callable[[str, cases.Case, float], runs.Run]
 
 
 def chosen(text: str | None, available: list[str], option: str) -> list[str]:
@@ -25,13 +29,14 @@ def chosen(text: str | None, available: list[str], option: str) -> list[str]:
     return names
 
 
-def measure(case: cases.Case, peers: list[str], limit: float, curves: bool, child: Child) -> dict:
-    ladder = [limit / divisor for divisor in (100, 30, 10, 3, 1)]
-    contenders.run("search", case, limit / 100, child)  # a process's first call pays for imports
-    live = {"search": contenders.curve("search", case, ladder if curves else [limit / 10, limit], child)}
-    live |= {peer: contenders.curve(peer, case, ladder if curves else [limit], child) for peer in peers}
-    runs = {"live": live, "recorded": contenders.recorded_runs(case)}
-    plain = {kind: {name: list(map(asdict, c)) for name, c in found.items()} for kind, found in runs.items()}
+def measure(case: cases.Case, runners: dict[str, Runner], limit: float, curves: bool) -> dict:
+    runners["search"]("search", case, limit / 100)  # a process's first call pays for imports
+    live = {}
+    for name, run in runners.items():
+        divisors = [100, 30, 10, 3, 1] if curves else [10, 1] if name == "search" else [1]
+        live[name] = runs.curve(partial(run, name, case), [limit / divisor for divisor in divisors])
+    found = {"live": live, "recorded": case.recorded}
+    plain = {kind: {name: list(map(asdict, c)) for name, c in part.items()} for kind, part in found.items()}
     return {"input": case.question.columns[0], "known": case.known, "limit": limit} | plain
 
 
@@ -51,6 +56,9 @@ def measure(case: cases.Case, peers: list[str], limit: float, curves: bool, chil
 @click.option(
     "--plot", metavar="FILE", help="Plot the gap against time, which takes runs at shorter limits too."
 )
+@click.option(
+    "--crown", "crown_python", type=click.Path(exists=True), help="A Python that has α,β-CROWN 0.7."
+)
 def main(
     folder: Path,
     networks: str | None,
@@ -59,19 +67,22 @@ def main(
     json_path: Path | None,
     resume: bool,
     plot: str | None,
+    crown_python: str | None,
 ) -> None:
     torch.set_num_threads(1)
     names = chosen(networks, cases.names_in(folder), "--networks")
-    live = chosen(peers, contenders.installed_peers(), "--peers")
+    live = chosen(peers, contenders.installed_peers() + (crown.PEERS if crown_python else []), "--peers")
     if not names:
         raise click.UsageError(f"{folder} holds no NAME.onnx with a NAME.domain.json")
     results = json.loads(json_path.read_text()) if resume and json_path and json_path.exists() else {}
     if any(result["limit"] != limit for result in results.values()):
         raise click.UsageError(f"{json_path} was measured with another --limit")
     with Child() as child:
+        here, there = partial(contenders.run, child), partial(crown.run, crown_python)
+        runners = {name: there if name in crown.PEERS else here for name in ["search", *live]}
         for name in (name for name in names if name not in results):
             click.echo(name, err=True)
-            results[name] = measure(cases.load_case(folder, name, limit), live, limit, bool(plot), child)
+            results[name] = measure(cases.load_case(folder, name, limit), runners, limit, bool(plot))
             if json_path:
                 write_atomically(json_path, json.dumps(results, indent=1) + "\n")
     print(summary.table(results), summary.measures(results, limit), sep="\n\n")

@@ -35,7 +35,7 @@ class Result:
 
     def failures(self, title: str) -> list[str]:
         return [
-            f"{title}: {method} gives [{entry.lower}, {entry.upper}] for {entry.name}, whose impact is {truth}"
+            f"{title}: {method} gives [{entry.lower}, {entry.upper}] for {entry.name}, not {truth}"
             for method, report in self.reports.items()
             for entry, truth in zip(report.entries, self.truth, strict=True)
             # The enumeration itself is rounded, in float64.
@@ -143,9 +143,8 @@ def table_2(methods: list[str], path: str) -> list[str]:
     result = analyse(model, domain, methods)
     show_inputs("Table 2: CPU load", domain, result)
     if {"search", "marabou"} <= set(methods):
-        print(
-            f"search is {result.seconds['marabou'] / result.seconds['search']:.0f} times as fast as marabou.\n"
-        )
+        ratio = result.seconds["marabou"] / result.seconds["search"]
+        print(f"search is {ratio:.0f} times as fast as marabou.\n")
     firsts = {method: max(result.reports[method].entries, key=lambda e: e.upper).name for method in methods}
     wrong = [f"Table 2: {method} ranks {name} first" for method, name in firsts.items() if name != "x_12"]
     return result.failures("Table 2") + wrong

@@ -8,8 +8,12 @@ from torch import nn
 
 import torchabstract as ta
 from torchabstract import capture
+from torchabstract.export.twin import Twin, twin_network
 from torchabstract.network import Network
+from torchabstract.passes.networks import combine_outputs, pure_relu
 from torchabstract.question import Question, output_rows
+
+from .runs import Run
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +26,11 @@ class Case:
     domain: ta.Domain
     question: Question
     known: float  # the best value that a pair is known to reach
-    recorded: dict[str, dict]  # earlier runs of peers: name -> {"upper", "seconds"}
+    recorded: dict[str, list[Run]]  # earlier runs of peers
+
+    def twin(self) -> Twin:
+        network = combine_outputs(pure_relu(self.network), self.question.outputs)
+        return twin_network(network, self.domain, self.question.columns)
 
 
 def names_in(folder: Path) -> list[str]:
@@ -34,8 +42,11 @@ def load_case(folder: Path, name: str, seconds: float) -> Case:
     model, domain = ta.load(folder / f"{name}.onnx"), ta.Domain.load(folder / f"{name}.domain.json")
     path = folder / "reference.json"
     if reference := path.exists() and json.loads(path.read_text()).get(name):
-        column, recorded = reference["input"], reference.get("peers", {})
+        column, peers = reference["input"], reference.get("peers", {})
         known = reference["lower"][column]
+        recorded = {
+            peer: [Run(limit=run["seconds"], lower=known, **run)] for peer, run in peers.items() if run
+        }
     else:
         entries = ta.impact(model, domain, output=0, timeout=seconds, logits=True).entries
         ranked = sorted(entries, key=lambda entry: entry.lower)

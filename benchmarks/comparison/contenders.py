@@ -5,13 +5,10 @@ import math
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from importlib.util import find_spec
 
 import torchabstract as ta
 from torchabstract import search
-from torchabstract.export import twin_network
-from torchabstract.passes.networks import combine_outputs, pure_relu
 from torchabstract.question import Stop
 from torchabstract.solvers import backends, marabou, milp
 from torchabstract.solvers.abstraction import Peak
@@ -19,21 +16,7 @@ from torchabstract.solvers.child import Child
 from torchabstract.solvers.turns import share
 
 from .cases import Case
-
-RTOL = 0.01
-
-
-@dataclass(frozen=True)
-class Run:
-    limit: float
-    seconds: float
-    lower: float
-    upper: float | None  # None if the contender gave no bound
-
-    @property
-    def closed(self) -> bool:
-        return self.upper is not None and self.upper <= (1 + RTOL) * self.lower
-
+from .runs import RTOL, Run
 
 Contender = Callable[[Case, Stop, Child], tuple[float, float]]
 
@@ -56,9 +39,8 @@ def _milp(
 
 
 def _marabou(case: Case, stop: Stop, child: Child) -> tuple[float, float]:
-    """Half the time for the one query that would close the case, then a bisection for whatever it can prove."""
-    network = combine_outputs(pure_relu(case.network), case.question.outputs)
-    twin = twin_network(network, case.domain, case.question.columns)
+    """Half the time for the one query that would close the case, then bisection for what it can prove."""
+    twin = case.twin()
     box, peak = ta.Domain(twin.lower, twin.upper), Peak(case.known, math.inf)
     closing = (1 + RTOL) * case.known
     for turn in (Stop(share(stop, 0.5).deadline, RTOL, prove=closing, refute=closing), stop):
@@ -81,7 +63,7 @@ def installed_peers() -> list[str]:
     return [name for name, (package, _) in CONTENDERS.items() if name != "search" and find_spec(package)]
 
 
-def run(name: str, case: Case, limit: float, child: Child) -> Run:
+def run(child: Child, name: str, case: Case, limit: float) -> Run:
     """Every contender is timed warm: its process has started and loaded its library."""
     _, contender = CONTENDERS[name]
     if name != "search":
@@ -93,18 +75,3 @@ def run(name: str, case: Case, limit: float, child: Child) -> Run:
         print(f"{case.name}, {name}: {error}", file=sys.stderr)
         lower, upper = case.known, math.inf
     return Run(limit, time.monotonic() - start, lower, upper if upper < math.inf else None)
-
-
-def curve(name: str, case: Case, limits: list[float], child: Child) -> list[Run]:
-    """A fresh run for each limit, the longest last. Limits beyond the time it takes to close are skipped."""
-    full = run(name, case, max(limits), child)
-    shorter = [limit for limit in sorted(limits)[:-1] if limit < full.seconds and full.upper is not None]
-    return [*(run(name, case, limit, child) for limit in shorter), full]
-
-
-def recorded_runs(case: Case) -> dict[str, list[Run]]:
-    return {
-        name: [Run(record["seconds"], record["seconds"], case.known, record["upper"])]
-        for name, record in case.recorded.items()
-        if record
-    }

@@ -4,7 +4,7 @@ import math
 import statistics
 from typing import Any
 
-from .contenders import Run
+from .runs import Run
 
 GENERAL = ["crown_input", "crown_relu", "gurobi", "highs"]
 """The peers that the measures refer to: general tools on the twin network."""
@@ -39,7 +39,7 @@ def table(results: Results) -> str:
         runs, known = curves(result), best_known(result)
         cells = [_cell(runs[name][-1], known) if name in runs else "–" for name in names]
         lines.append([network, str(result["input"]), *cells])
-    legend = "A time means closed to 1%. A ratio is the proved bound over the best known value. A dash is no bound."
+    legend = "A time means closed to 1%, a ratio is the bound over the best known value, a dash is no bound."
     return "\n".join([*(f"| {' | '.join(line)} |" for line in lines), "", legend])
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from importlib.util import find_spec
 
 import numpy as np
@@ -14,10 +15,12 @@ from torch import nn
 
 import torchabstract as ta
 from tests.corpus import CORPUS, NAMES, needs_corpus
+from tests.solvers import stubs
 from tests.solvers.networks import chain, random_network
-from torchabstract.capture import to_module
+from torchabstract.capture import lower, to_module
 from torchabstract.cli import main
 from torchabstract.export import onnx_bytes, query_files, twin_network
+from torchabstract.solvers.child import Child
 
 needs_marabou = pytest.mark.skipif(not find_spec("maraboupy"), reason="no Marabou")
 pytestmark = pytest.mark.filterwarnings("ignore:Tensorflow parser")
@@ -112,13 +115,11 @@ def test_names_stay_comments_and_the_box_reads_back(tmp_path):
         query_files(seeded([2, 3, 2]), ta.Domain.binary(2), [1], float("nan"))
 
 
-def verdict(network, query):
-    from maraboupy import Marabou
-
-    options = Marabou.createOptions(verbosity=0)
-    return Marabou.read_onnx(str(network)).solve(verbose=False, options=options, propertyFilename=str(query))[
-        0
-    ]
+@pytest.fixture(scope="module")
+def verdict():
+    """Marabou's answer to a query. It can hang whatever its timeout, so it gets a process of its own."""
+    with Child() as child:
+        yield lambda *files: child.call(stubs.marabou_on_files, *files, deadline=time.monotonic() + 60)[0]
 
 
 @needs_marabou
@@ -132,7 +133,7 @@ def verdict(network, query):
         (["--step", "0.5"], 0.6, "unsat", "sat"),
     ],
 )
-def test_marabou_decides_the_queries_of_the_command(tmp_path, extra, threshold, twin, difference):
+def test_marabou_decides_the_queries_of_the_command(verdict, tmp_path, extra, threshold, twin, difference):
     # |x0| + relu(x1) on [-1, 1]²: the impact of x0 is 1, and its difference network is 2 throughout.
     model = to_module(chain([([[1, 0], [-1, 0], [0, 1]], [0, 0, 0]), ([[1, 1, 1]], [0])]), torch.float32)
     ta.export_onnx(model, tmp_path / "net.onnx")
@@ -176,7 +177,7 @@ def marabou_evaluates(path, x):
 @pytest.mark.parametrize("name", NAMES)
 def test_on_the_corpus_marabou_reads_the_export_as_onnxruntime_does(name, tmp_path):
     model, domain = ta.load(CORPUS / f"{name}.onnx"), ta.Domain.load(CORPUS / f"{name}.domain.json")
-    x = domain.sample(16, torch.Generator().manual_seed(0)).float()
+    x = domain.sample(16, torch.Generator().manual_seed(0)).to(lower(model).network.dtype)
     kept = x[:, [0, *range(2, len(domain))]]
     makers = ta.overapproximate, ta.underapproximate, ta.difference
     over, under, gap = (make(model, domain, [1], output=0) for make in makers)
@@ -185,7 +186,7 @@ def test_on_the_corpus_marabou_reads_the_export_as_onnxruntime_does(name, tmp_pa
     assert (under(kept) - slack <= y).all() and (y <= over(kept) + slack).all()
     ta.export_onnx(gap, tmp_path / "gap.onnx")
     exported = run(tmp_path / "gap.onnx", kept)
-    torch.testing.assert_close(exported, (over(kept) - under(kept)).detach().float(), rtol=1e-3, atol=slack)
+    torch.testing.assert_close(exported, (over(kept) - under(kept)).detach(), rtol=1e-3, atol=slack)
     np.testing.assert_allclose(
         marabou_evaluates(tmp_path / "gap.onnx", kept[0]), exported[0], rtol=1e-3, atol=slack
     )

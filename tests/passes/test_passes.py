@@ -25,7 +25,7 @@ TIGHT = {"rtol": 1e-9, "atol": 1e-9}
 
 @st.composite
 def cases(draw, slopes=((0.0,), (0.0, 0.1, 1.0, -1.0))):
-    """A float64 model of up to five hidden layers with zero weights, a box, some inputs, an output and points."""
+    """A model of up to five hidden layers with zero weights, a box, some inputs, an output and points."""
     generator = torch.Generator().manual_seed(draw(st.integers(0, 2**31)))
     n, m = draw(st.integers(2, 5)), draw(st.integers(1, 3))
     hidden = draw(st.lists(st.integers(1, 6), max_size=5))
@@ -146,7 +146,7 @@ def test_a_hand_worked_network(small):
 
 def test_inputs_can_be_removed_one_after_another():
     model = to_module(random_network([4, 5, 5, 2], torch.Generator().manual_seed(0)), torch.float64)
-    domain = ta.Domain([-1] * 4, [2] * 4, names="a b c d".split())
+    domain = ta.Domain([-1] * 4, [2] * 4, names=["a", "b", "c", "d"])
     gm = split_graph(model, 1)
     ta.passes.remove_inputs(gm, domain, ["b"], bound="lower")
     ta.passes.remove_inputs(gm, domain.subset([0, 2, 3]), ["d"], bound="lower")

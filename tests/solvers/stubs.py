@@ -1,4 +1,4 @@
-"""Stand-ins for a solver, to be run in the child process."""
+"""Jobs for the child process, mostly stand-ins for a solver. This module does not import torch."""
 
 import os
 import signal
@@ -30,3 +30,12 @@ def time_out(emit, *_):
 def chatter(emit, value):
     os.write(1, b"noise from C++\n")
     emit(value)
+
+
+def marabou_on_files(emit, network, query):
+    from maraboupy import Marabou
+
+    options = Marabou.createOptions(verbosity=0)
+    emit(
+        Marabou.read_onnx(str(network)).solve(verbose=False, options=options, propertyFilename=str(query))[0]
+    )

@@ -1,4 +1,4 @@
-"""The plainest ONNX that there is: one flat input and a chain of Gemm and Relu, which every verifier reads."""
+"""The plainest ONNX: one flat input and a chain of Gemm and Relu, which every verifier reads."""
 
 import json
 import os

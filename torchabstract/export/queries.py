@@ -71,7 +71,7 @@ def network_queries(
     files["twin.onnx"] = network_bytes(twin.network)
     notes = [
         about,
-        "Y is the output at x minus the output at the other point. Integer and one-hot inputs are taken as real.",
+        "Y is the output at x minus that at the other point. All inputs are taken as real.",
     ]
     for direction, claim in (
         ("rise", f">= {{}} {_number(threshold)}"),

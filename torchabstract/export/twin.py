@@ -42,12 +42,16 @@ def twin_network(network: Network, domain: Domain, columns: Sequence[int]) -> Tw
     other = x.clone()
     other[varied] = extra
 
-    first, *rest = network.layers
-    bias = first.pre(domain.lower) if stepped else first.bias
-    weight = torch.cat([first.weight @ x, first.weight @ other])
-    layers.append(Layer(weight, bias.repeat(2), first.slope.repeat(2)))
-    layers += [Layer(torch.block_diag(k.weight, k.weight), k.bias.repeat(2), k.slope.repeat(2)) for k in rest]
-    weights = layers.pop().weight.chunk(2)
-    layers.append(Layer.affine(weights[0] - weights[1], torch.zeros_like(network.layers[-1].bias)))
+    # From here on, the matrices x and other pick each copy's values out of the twin's latest layer.
+    for depth, layer in enumerate(network.layers[:-1]):
+        first, second = layer.weight @ x, layer.weight @ other
+        bias = layer.pre(domain.lower) if stepped and depth == 0 else layer.bias
+        own = (first != second).any(1)  # the copies share the neurons that `columns` do not reach
+        parts = (first, second), (bias, bias), (layer.slope, layer.slope)
+        layers.append(Layer(*(torch.cat([a, b[own]]) for a, b in parts)))
+        x, extra = torch.eye(len(layers[-1].bias)).to(x).tensor_split([len(bias)])
+        other = x.index_put((own,), extra)
+    last = network.layers[-1]
+    layers.append(Layer.affine(last.weight @ (x - other), torch.zeros_like(last.bias)))
     box = torch.cat([domain.lower, low]), torch.cat([domain.upper, high])
     return Twin(Network(tuple(layers), dtype=network.dtype), *box, stepped)

@@ -34,7 +34,7 @@ def underapproximate(
 def difference(
     model: nn.Module, domain: Domain, inputs: Any, output: Any = None, *, logits: bool = False
 ) -> fx.GraphModule:
-    """NN⁺ − NN⁻ on one shared input. Its maximum over the domain is at least the impact of `inputs` together."""
+    """NN⁺ − NN⁻ on one shared input. Its maximum is at least the impact of `inputs` together."""
     network, device = graph.read(model, domain, logits)
     columns, outer = selected_columns(domain, inputs), domain.outward(network.dtype)
     network = combine_outputs(network, output_rows(output, network.n_outputs))

@@ -27,7 +27,7 @@ _LOOKS = {
 def draw(gm: fx.GraphModule, *, ax: "Axes | None" = None) -> "Axes":
     """Draw a graph that `color` has been run on, with up to 64 neurons a layer, and return the axes.
 
-    Positive edges are solid and negative ones dashed. With up to 40 edges, weights and biases are written out.
+    Negative edges are dashed. With up to 40 edges, weights and biases are written out.
     """
     colors, weights, biases = _layers(gm)
     widest = max(map(len, colors))

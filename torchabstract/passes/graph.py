@@ -39,7 +39,7 @@ def read(model: nn.Module, domain: Domain | None, logits: bool) -> tuple[Network
     lowered = capture.lower(model, domain, logits=logits)
     if lowered.network.head and lowered.network.head.kind == "softmax":
         raise ModelError(
-            "the model ends in a softmax, which the abstraction cannot pass; use logits=True to work on the logits"
+            "the abstraction cannot bound the model's final softmax; pass logits=True to leave it off"
         )
     return pure_relu(lowered.network), lowered.device
 

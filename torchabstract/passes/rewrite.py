@@ -65,7 +65,7 @@ def remove_inputs(
         raise ModelError(
             "remove_inputs needs a graph without colorless neurons; call ta.passes.split(gm) first"
         )
-    stages[-1] = replace(stages[-1], weight=rows @ stages[-1].weight, bias=rows @ stages[-1].bias)
+    stages[-1] = coloring.combined(stages[-1], rows)
     rows = output_rows(None, len(rows))
     stages = coloring.separated(stages, rows)
     stages[0] = _without(stages[0], columns, domain.outward(network.dtype), bound, network.dtype)
@@ -90,7 +90,7 @@ def _write(
 ) -> None:
     graph.write(gm, stages, dtype, device)
     first, *_, last = gm.graph.nodes
-    first.meta["colors"], last.meta["rows"] = coloring.colors_before(stages[0]), rows
+    first.meta["colors"], last.meta["rows"] = coloring.input_colors(stages, rows), rows
 
 
 def _require_graph(gm: object, name: str) -> None:

@@ -107,7 +107,7 @@ def _peaks(
 
 
 def _abstract(network: Network, domain: Domain, question: Question) -> tuple[Network, list[float], float]:
-    """The difference network, a proved bound on each of its outputs, and a bound on its construction's rounding."""
+    """The difference network, a proved bound on each output, and a bound on the rounding in building it."""
     columns, kept = list(question.columns), other_columns(len(domain), question.columns)
     lower, upper = (end.to(network.device, copy=True) for end in (domain.lower, domain.upper))
     if question.fill is not None:

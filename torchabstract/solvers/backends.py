@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from ..errors import SolverError
 from .program import Program
 
-
 MODULES = {"highs": "highspy", "gurobi": "gurobipy", "marabou": "maraboupy.Marabou"}
 
 
@@ -49,7 +48,7 @@ def load(emit: object, module: str) -> None:
 def highs(emit: Callable[[Progress], None], program: Program, goal: Goal) -> None:
     import highspy
 
-    solver = highspy.Highs()
+    solver: Any = highspy.Highs()
     options = {
         "output_flag": False,
         "threads": 1,
@@ -128,7 +127,9 @@ def _gurobi_model(model: Any, program: Program, goal: Goal) -> list[Any]:
     for start, end, lower, upper in zip(
         program.starts, program.starts[1:], program.lower, program.upper, strict=False
     ):
-        row = gurobipy.LinExpr(program.weights[start:end], [variables[i] for i in program.columns[start:end]])
+        row = gurobipy.LinExpr(
+            program.weights[start:end].tolist(), [variables[i] for i in program.columns[start:end]]
+        )
         for sense, side in [("=", lower)] if lower == upper else [(">", lower), ("<", upper)]:
             if math.isfinite(side):
                 model.addLConstr(row, sense, side)

@@ -61,11 +61,11 @@ def bisect(network: Network, domain: Domain, peak: Peak, stop: Stop, *, child: C
         query = file, (level - scaled.offset) / scaled.unit, deadline
         replies = child.call(backends.marabou, *query, deadline=deadline)
         verdict, unit_point = replies[0] if replies else ("TIMEOUT", None)
+        found = None if unit_point is None else scaled.point(torch.from_numpy(unit_point))
         if verdict == "unsat":
             upper, below = aim, 0.5
-        elif verdict == "sat":
-            point = scaled.point(torch.from_numpy(unit_point))
-            reached = max(level, float(network(point)))
+        elif found is not None and (value := float(network(found))) >= level - scaled.margin:
+            reached, point = max(level, value), found
             if reached > upper:  # the replayed point refutes an earlier "unsat"
                 return Peak(reached, ceiling, point, finished=True)
         elif threshold or below < 0.01:
@@ -92,7 +92,7 @@ class _Rescaled:
 
 def _rescale(network: Network, lower: Tensor, upper: Tensor) -> _Rescaled | None:
     """Give every input and neuron a range of 1. None if the output is constant."""
-    layers = []
+    layers: list[Layer] = []
     offset, unit = lower, upper - lower  # the previous layer's values are offset + unit·(its new values)
     top = torch.ones_like(lower)  # the new values lie in [0, top]
     for depth, layer in enumerate(network.layers, 1):

@@ -93,7 +93,7 @@ class Builder:
         entry, term = np.nonzero(value.weights)
         keys, merged = np.unique(entry * width + value.columns[entry, term], return_inverse=True)
         rows, columns = np.divmod(keys, width)
-        weights = np.bincount(merged, value.weights[entry, term], len(keys))
+        weights: NDArray = np.bincount(merged, value.weights[entry, term], len(keys))
         scale = np.full(count, np.finfo(float).tiny)
         np.maximum.at(scale, rows, np.abs(weights))
         weights = weights / scale[rows]
