@@ -151,8 +151,14 @@ REFUSED = {
     r"opset is older": build(ROW + "{y = Relu(x)}", 6),
     r"has the type INT8": build(ROW + "{y = Add(x, q)}", q=np.int8(1)),
     r"depend on that row alone": build(ROW + "{m = ReduceMean<axes=[0]>(x) y = Sub(x, m)}"),
+    r"padded image": build(
+        IMAGE + "{y = AveragePool<kernel_shape=[9000, 9000], pads=[4500, 4500, 4500, 4500]>(x)}"
+    ),
+    r"runtimes disagree": build(
+        IMAGE + '{y = Conv<auto_pad="SAME_UPPER", strides=[3, 3]>(x, w)}', w=(1, 2, 1, 1)
+    ),
     r"limit": build(ROW + "{e = Expand(x, s) y = Relu(e)}", s=[10**6, 10**6, 1]),
-    r"more than 2,000,000 inputs": build("(float[N, 99999999999] x) => (float[N, K] y) {y = Relu(x)}"),
+    r"more than 100,000 inputs": build("(float[N, 99999999999] x) => (float[N, K] y) {y = Relu(x)}"),
 }
 
 

@@ -175,7 +175,7 @@ def _guesses(model: nn.Module, width: int | None) -> Iterator[list[Signature]]:
 
 
 def _record(model: nn.Module, signature: Signature, point: Tensor | None) -> Tape:
-    limits.require_at_most(signature.width, limits.VALUES, "inputs")
+    limits.require_at_most(signature.width, limits.COLUMNS, "inputs")
     row = torch.zeros(signature.width, device="cpu") if point is None else point
     row = row.to(signature.device, signature.dtype, copy=True)[None]
     return record(model, lambda rows: signature.call(model, rows), row)

@@ -11,6 +11,7 @@ from ..errors import ModelError
 FILE_BYTES = 256 * 2**20
 GRAPH_BYTES = 32 * 2**20  # of the JSON in a .pt2 file
 WEIGHTS = 30_000_000  # stored, and again once convolutions and skip connections are dense layers
+COLUMNS = 100_000  # inputs, and outputs
 VALUES = 2_000_000  # computed from one input row
 OPERATIONS = 20_000
 

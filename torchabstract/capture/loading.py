@@ -50,7 +50,7 @@ def _as_the_file_runs(graph: Graph, program: Program) -> Callable[[Tensor], Tens
 
 def _checked(graph: Graph, frozen_batch: int | None) -> tuple[Program, Folded]:
     program = Program(graph, frozen_batch).eval()
-    limits.require_at_most(program.n_inputs, limits.VALUES, "inputs")
+    limits.require_at_most(program.n_inputs, limits.COLUMNS, "inputs")
     with borrowed(program):
         signature, folded = read(program, None)
         points = agreement.free_points(folded).to(signature.dtype)

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from . import limits
 from .program import with_one_row
 
 Integers = Tensor | Sequence[int]
@@ -163,10 +164,15 @@ def _margins(
     axes = len(reach)
     if auto_pad in ("NOTSET", "VALID"):
         pads = pads or [0] * 2 * axes
+        padded = (size + abs(pads[i]) + abs(pads[i + axes]) for i, size in enumerate(x.shape[2:]))
+        limits.require_at_most(math.prod(padded), limits.VALUES, "values in a padded image")
         return [pads[i + side * axes] for i in reversed(range(axes)) for side in (0, 1)]
     margins = []
     for size, span, stride in reversed(list(zip(x.shape[2:], reach, strides, strict=True))):
-        total = max((math.ceil(size / stride) - 1) * stride + span - size, 0)
+        total = (math.ceil(size / stride) - 1) * stride + span - size
+        if total < -1:  # onnxruntime then shifts the windows, and the reference evaluator does not
+            raise ValueError("runtimes disagree on auto_pad where the stride outruns the kernel; give pads")
+        total = max(total, 0)
         before = {"SAME_UPPER": total // 2, "SAME_LOWER": total - total // 2}[auto_pad]
         margins += [before, total - before]
     return margins

@@ -224,5 +224,6 @@ def record(model: nn.Module, run: Callable[[Tensor], Tensor], row: Tensor) -> Ta
     finally:
         if recorder.refusal:  # even if the model has caught it
             raise recorder.refusal
+    limits.require_at_most(output.numel(), limits.COLUMNS, "outputs")
     recorder.tape.finish(recorder.read(output).ravel())
     return recorder.tape

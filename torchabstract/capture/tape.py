@@ -80,7 +80,7 @@ def weighted(weight: Array, index: Ids, values: Array) -> Array:
     if not values.size:
         return np.zeros((len(weight), 0))
     rows, table, factors = (
-        torch.from_numpy(np.require(part, None, "CW")) for part in (index, values, weight)
+        torch.from_numpy(np.require(part, None, ["C", "W"])) for part in (index, values, weight)
     )
     return torch.nn.functional.embedding_bag(rows, table, mode="sum", per_sample_weights=factors).numpy()
 
@@ -89,7 +89,6 @@ class Tape:
     """Steps in order. Each method that adds one returns the ids of its nodes."""
 
     def __init__(self, n_inputs: int) -> None:
-        limits.require_at_most(n_inputs, limits.VALUES, "inputs")
         self.inputs = slice(FIRST_INPUT, FIRST_INPUT + n_inputs)
         self.size = self.inputs.stop
         self.steps: list[Step] = []
