@@ -22,3 +22,9 @@ from .question import Status as Status
 from .report import Entry as Entry
 from .report import Report as Report
 from .report import Significance as Significance
+from .reduction import BudgetError as BudgetError
+from .reduction import Certificate as Certificate
+from .reduction import Check as Check
+from .reduction import Reduction as Reduction
+from .reduction import check as check
+from .reduction import reduce as reduce

@@ -1,0 +1,198 @@
+import copy
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+import torchabstract as ta
+from tests.reduction.models import example, grid, linear, mlp
+from torchabstract.capture import lower
+from torchabstract.reduction.removal import weights_hash
+
+FIXTURE = Path(__file__).with_name("certificate_v1.json")
+
+
+@pytest.fixture(scope="module")
+def case():
+    model, domain = example()
+    return model, ta.reduce(model, domain, max_error=0.02)
+
+
+def stored_models():
+    return linear([2.0, 0.25, -1.0], 0.5), linear([2.0, -1.0], 0.625)
+
+
+def test_a_version_1_certificate_still_loads_and_proves():
+    certificate = ta.Certificate.load(FIXTURE)
+    assert (certificate.kept, certificate.fill, certificate.max_error) == ([0, 2], {1: 0.5}, 0.2)
+    assert certificate.domain == ta.Domain([0, 0, -1], [1, 1, 1], ["speed", "größe", "slope"])
+    assert certificate.to_dict() == json.loads(FIXTURE.read_text())
+    assert ta.check(*stored_models(), FIXTURE)
+
+
+RUNNER = """
+import json, sys
+import numpy as np, onnxruntime
+sys.modules["torchabstract"] = sys.modules["torch"] = None
+for name in sys.argv[1:]:
+    claim, (x, y) = json.load(open(f"{name}.certificate.json")), np.load(f"{name}.npz").values()
+    (z,) = onnxruntime.InferenceSession(f"{name}.onnx").run(None, {"x": x[:, claim["kept"]]})
+    assert claim["lower"] / 2 <= abs(z - y).max() <= claim["error"], name
+"""
+
+
+def test_saved_models_run_within_their_error_without_torchabstract(tmp_path):
+    pytest.importorskip("onnxruntime")
+    import numpy as np
+
+    domain = ta.Domain.binary(5)
+    cases = {
+        "plain": (mlp([5, 8, 2]), [1]),
+        "leaky": (mlp([5, 8, 8, 1], activation=lambda: nn.LeakyReLU(0.3)), [0, 4]),
+        "scaled": (nn.Sequential(nn.BatchNorm1d(5), mlp([5, 8, 3]), nn.Softmax(-1)).eval(), [2]),
+        "double": (mlp([5, 8, 1], activation=nn.PReLU).double(), [3]),
+        "constant": (mlp([5, 8, 1]), range(5)),
+    }
+    for name, (model, drop) in cases.items():
+        small, path = ta.reduce(model, domain, drop=drop), tmp_path / f"{name}.onnx"
+        small.save(path)
+        x = grid(domain).to(small.witness.dtype)
+        np.savez(tmp_path / name, x.numpy(), model(x).detach().numpy())
+        assert ta.Certificate.load(tmp_path / f"{name}.certificate.json") == small.certificate
+        assert ta.check(model, ta.load(path), tmp_path / f"{name}.certificate.json"), name
+    subprocess.run([sys.executable, "-c", RUNNER, *cases], cwd=tmp_path, check=True)
+
+
+def nudged(module):
+    module = copy.deepcopy(module)
+    weight = module[0].weight.data
+    weight[0, 0] = weight[0, 0].nextafter(weight[0, 0] + 1)
+    return module
+
+
+def test_a_change_of_one_bit_in_either_model_fails(case):
+    model, small = case
+    assert "the model is not" in ta.check(nudged(model), small.model, small.certificate).reason
+    assert "the reduced model is not" in ta.check(model, nudged(small.model), small.certificate).reason
+    assert ta.check(mlp([3, 1]), small.model, small.certificate).verdict == "failed"
+
+
+def test_the_gate_can_insist_on_its_own_domain_and_error(case):
+    model, small = case
+    claim = small.certificate
+    assert ta.check(model, small.model, claim, domain=claim.domain, max_error=0.02)
+    assert not ta.check(model, small.model, claim, max_error=claim.lower)
+    assert not ta.check(model, small.model, claim, domain=claim.domain.replace(integer=False))
+
+
+def test_an_edited_claim_is_never_taken_on_trust(case):
+    model, small = case
+    claim = small.certificate
+    harmless = grid(claim.domain)[0]
+    edits = [
+        {"error": 0.99 * claim.lower},
+        {"error": 0.99 * claim.lower, "lower": 0.0, "witness": tuple(harmless.tolist())},
+        {"error": 1.00001 * claim.lower, "rounding": 0.0},
+        {"lower": 2 * claim.error},
+        {"domain": claim.domain.replace(upper=[9] * 6)},
+        {"fill": dict.fromkeys(claim.fill, 1.0)},
+        {"fill": dict.fromkeys(claim.fill, 2.0)},
+        {"fill": {0: 0.5, 1: 0.5}},
+        {"fill": {}},
+        {"shift": (1.0,)},
+        {"shift": ()},
+        {"witness": (0.5,) * 6},
+        {"neurons": tuple(layer[1:] for layer in claim.neurons)},
+        {"neurons": ((99,), (0,))},
+        {"output": (-1.0,)},
+    ]
+    for edit in edits:
+        assert not ta.check(model, small.model, replace(claim, **edit)), edit
+
+
+def test_a_changed_reduced_model_fails_even_with_a_matching_hash(case):
+    model, small = case
+    other = copy.deepcopy(small.model)
+    other[0].weight.data[:, 0] += 0.5 * (1 - small.witness[small.kept[0]])
+    other[-1].bias.data += 1e-4
+    claim = replace(small.certificate, reduced_hash=weights_hash(lower(other).network))
+    assert not ta.check(model, other, claim)
+
+
+def test_a_neuron_that_is_called_dead_must_be():
+    model, domain = mlp([2, 2, 1]), ta.Domain([0, 0], [1, 1])
+    model[0].weight.data, model[0].bias.data = torch.tensor([[1.0, 0], [1, 0]]), torch.tensor([0.0, -1.5])
+    small = ta.reduce(model, domain, drop=[1])
+    assert small.certificate.neurons == ((0,),) and ta.check(model, small.model, small.certificate)
+    assert not ta.check(model, small.model, replace(small.certificate, domain=domain.replace(upper=[2, 1])))
+
+
+def test_too_little_time_is_undecided():
+    model, domain = mlp([8, 16, 16, 1]), ta.Domain([0] * 8, [1] * 8)
+    small = ta.reduce(model, domain, drop=[0, 1], rtol=0.5)
+    outcome = ta.check(model, small.model, small.certificate, timeout=0)
+    assert outcome.verdict == "undecided" and not outcome and "raise the timeout" in str(outcome)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        ({"version": 2}, "format version 2"),
+        ({"format": "torchabstract.report"}, "torchabstract reduce"),
+        ({"kept": [0, 1]}, '"kept" does not list'),
+        ({"kept_names": ["slope", "speed"]}, '"kept_names" does not list'),
+        ({"dropped": [{"position": 1, "name": "speed", "fill": 0.5}]}, "not at position 1"),
+        ({"error": -1}, "negative"),
+        ({"error": float("nan")}, "finite"),
+        ({"witness": [0]}, "3 numbers"),
+    ],
+)
+def test_a_malformed_certificate_is_refused_by_name(tmp_path, edit, message):
+    (path := tmp_path / "c.json").write_text(json.dumps(json.loads(FIXTURE.read_text()) | edit))
+    with pytest.raises(ta.FileError, match=message):
+        ta.Certificate.load(path)
+
+
+def places(data, path=()):
+    children = data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()
+    return [path] * bool(path) + [place for key, child in children for place in places(child, (*path, key))]
+
+
+SCALARS = (
+    st.none() | st.booleans() | st.integers(-3, 3) | st.just(10**400) | st.floats() | st.text(max_size=3)
+)
+VALUES = st.recursive(
+    SCALARS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=2),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_any_damage_gives_an_error_or_a_true_verdict(draw):
+    data = json.loads(FIXTURE.read_text())
+    *path, last = draw.draw(st.sampled_from(places(data)))
+    holder = data
+    for key in path:
+        holder = holder[key]
+    if draw.draw(st.booleans()):
+        holder[last] = draw.draw(VALUES)
+    else:
+        del holder[last]
+    model, reduced = stored_models()
+    try:
+        claim = ta.Certificate.from_dict(data)
+        outcome = ta.check(model, reduced, claim, timeout=1)
+    except ta.Error:
+        return
+    if outcome:
+        x = grid(claim.domain.inward(torch.float32), 2).float()
+        assert (model(x) - reduced(x[:, claim.kept])).abs().max() <= claim.error

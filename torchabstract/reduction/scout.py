@@ -1,0 +1,228 @@
+"""Cheap guesses at which inputs can go and which fill values suit them. Nothing here is proved.
+
+Fill values and bad points play a game: the points climb the error, and the fill values then descend on
+the worst of all points so far. Many sets of inputs play at once, along the first axis of every tensor.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..domain import Domain
+from ..network import Network
+from .choice import Choice
+
+Unit = tuple[int, ...]
+"""Columns that go together: one input, or a one-hot group."""
+
+_WORK = 100_000_000  # multiplications in one pass of a batch, which keeps a step near 10 ms
+_CLIMBS, _DESCENTS = 10, 14
+_PULL = 0.05  # how much error a real fill value at the end of its range must save; there proofs are harder
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    choice: Choice
+    estimate: float  # the largest error seen
+    points: Tensor  # (count, n): the worst points seen
+
+
+@dataclass(eq=False)
+class _Game:
+    dropped: Tensor  # (sets, 1, n), bool
+    fill: Tensor  # (sets, 1, n)
+    shift: Tensor  # (sets, 1, logits)
+    points: Tensor  # (sets, count, n)
+
+
+class Scout:
+    def __init__(self, network: Network, domain: Domain, *, recentre: bool) -> None:
+        self.network, self.domain, self.recentre = network, domain.inward(network.dtype), recentre
+        self.generator = torch.Generator().manual_seed(0)
+        self.lower, self.upper = self.domain.lower.to(network.device), self.domain.upper.to(network.device)
+        self.width, self.integer = self.upper - self.lower, domain.integer.to(network.device)
+        self.groups = [
+            (free, group.at_most_one)
+            for group in domain.one_hot.values()
+            if (free := [i for i in group.columns if domain.lower[i] < domain.upper[i]])
+        ]
+        self.centre = self.lower / 2 + self.upper / 2
+        for columns, at_most_one in self.groups:
+            self.centre[columns] = 1 / (len(columns) + at_most_one)
+        self.batch = _WORK // sum(
+            layer.weight.numel() + 20 * sum(layer.weight.shape) for layer in network.layers
+        )
+
+    def sets_at_once(self, wanted: int) -> int:
+        """How many of the wanted sets make one batch."""
+        return min(max(self.batch // 32, 2), wanted)
+
+    def ranked(self, units: Sequence[Unit], deadline: float) -> list[Unit]:
+        """The units from the least effect for each of their columns to the most."""
+        count = min(max(4 * self.batch // max(len(units), 1), 8), 512)
+        x = self._sample(count)
+        # The far end of the range shows more of an input's effect than a second sample would.
+        other = torch.where(x > self.centre, self.lower, self.upper)
+        for columns, _ in self.groups:
+            other[:, columns] = x.roll(1, 0)[:, columns]
+        outputs, scores = self.network(x), []
+        size = max(self.batch // count, 1)
+        for part in (units[start : start + size] for start in range(0, len(units), size)):
+            if time.monotonic() > deadline:
+                break
+            change = (self.network(torch.where(self._masks(part), other, x)) - outputs).abs().amax(2)
+            scores += (change.amax(1) + change.mean(1)).nan_to_num(torch.inf).tolist()
+        order = sorted(range(len(scores)), key=lambda i: scores[i] / len(units[i]))
+        return [units[i] for i in order] + list(units[len(scores) :])
+
+    def draft(self, sets: Sequence[Unit], deadline: float, rounds: int = 3) -> list[Draft]:
+        """Fill values and a shift for each set of columns."""
+        size = self.sets_at_once(64)
+        drafts = []
+        for part in (sets[start : start + size] for start in range(0, len(sets), size)):
+            fill, shift = self.centre.repeat(len(part), 1, 1), self.network.layers[-1].bias.new_zeros(1)
+            shift = shift.repeat(len(part), 1, len(self.network.layers[-1].bias))
+            game = _Game(self._masks(part), fill, shift, self._sample(8).repeat(len(part), 1, 1))
+            drafts += self._play(game, part, deadline, rounds)
+        return drafts
+
+    def redraft(self, draft: Draft, points: Tensor, deadline: float, rounds: int = 2) -> Draft:
+        """Play on, with more points (count, n) that are known to be bad."""
+        choice, fill = draft.choice, self.centre.clone()
+        fill[list(choice.columns)] = choice.fill.to(fill)
+        points = torch.cat([draft.points, points.to(fill)])
+        game = _Game(
+            self._masks([choice.columns]), fill[None, None], choice.shift.to(fill)[None, None], points[None]
+        )
+        return self._play(game, [choice.columns], deadline, rounds, stride=0.1)[0]
+
+    def _play(
+        self, game: _Game, sets: Sequence[Unit], deadline: float, rounds: int, stride: float = 0.2
+    ) -> list[Draft]:
+        count = min(max(self.batch // (8 * len(sets)), 4), 32)
+        for turn in range(rounds + 1):
+            if time.monotonic() > deadline:
+                break
+            if turn:
+                self._descend(game, stride / turn, deadline)
+            game.points = torch.cat([game.points, self._climb(game, count, deadline)], 1)
+        if self.recentre and not self.network.head:
+            change = self._change(game, game.points)
+            game.shift = game.shift + (change.amax(1, keepdim=True) + change.amin(1, keepdim=True)) / 2
+        game.fill, game.shift = (
+            values.to(self.network.dtype).double().nan_to_num(0.0, 0.0, 0.0)
+            for values in (game.fill, game.shift)
+        )
+        game.fill = game.fill.clamp(self.lower, self.upper)
+        errors, worst = self._change(game, game.points).abs().amax(2).sort(1, descending=True)
+        return [
+            Draft(
+                Choice(columns, fill[0, list(columns)].cpu(), shift[0].cpu()),
+                float(error[0]),
+                points[order[:192]],
+            )
+            for columns, fill, shift, points, error, order in zip(
+                sets, game.fill, game.shift, game.points, errors, worst, strict=True
+            )
+        ]
+
+    def _change(self, game: _Game, points: Tensor) -> Tensor:
+        return self.network(points) - self._reduced(game.dropped, game.fill, game.shift, points)
+
+    def _reduced(self, dropped: Tensor, fill: Tensor, shift: Tensor, points: Tensor) -> Tensor:
+        logits = self.network.logits(torch.where(dropped, fill, points)) + shift
+        return self.network.head(logits) if self.network.head else logits
+
+    def _climb(self, game: _Game, count: int, deadline: float) -> Tensor:
+        """Bad points for each set: `count` where the error is positive, and as many where it is negative."""
+        sets = len(game.points)
+        # Gradients say little about a jump to the next integer, so integers get a wider look first.
+        fresh = min(self.batch // (2 * sets), 4096) if self.integer.any() else 0
+        pool = torch.cat([game.points, self._sample(max(fresh, 8 * count)).expand(sets, -1, -1)], 1)
+        change = self._change(game, pool)
+        starts = torch.cat(
+            [change.amax(2).topk(count).indices, change.amin(2).topk(count, largest=False).indices], 1
+        )
+        best = pool.take_along_dim(starts[:, :, None], 1)
+        best[:, 1::2] = self._sample(count)  # half of the climbs start afresh
+        sign = torch.tensor([1.0, -1.0]).to(pool).repeat_interleave(count)[:, None]
+        loose, record = best.clone(), torch.full_like(best[:, :, 0], -torch.inf)
+        for step in range(_CLIMBS):
+            if time.monotonic() > deadline:
+                break
+            with torch.enable_grad():
+                x = self._snap(loose).requires_grad_()
+                value = (sign * self._change(game, x)).amax(2)
+                (slope,) = torch.autograd.grad(value.sum(), x)
+            best, record = torch.where((value > record)[:, :, None], x, best), record.maximum(value)
+            loose = (loose + 0.5 * 0.72**step * self.width * slope.sign()).clamp(self.lower, self.upper)
+        return best
+
+    def _descend(self, game: _Game, stride: float, deadline: float) -> None:
+        """Move the fill values and the shift to the least smoothed maximum of the error on the points."""
+        logits = self.network.logits(game.points)
+        target = self.network.head(logits) if self.network.head else logits
+        moved = logits - self.network.logits(torch.where(game.dropped, game.fill, game.points))
+        reach = (moved.amax(1, keepdim=True) - moved.amin(1, keepdim=True)) * self.recentre
+        fill, shift, record = game.fill, game.shift, torch.full_like(game.fill[:, :, :1], torch.inf)
+        scales, means, squares = (self.width, reach), [0.0, 0.0], [0.0, 0.0]
+        for step in range(_DESCENTS):
+            if time.monotonic() > deadline:
+                break
+            with torch.enable_grad():
+                fill, shift = fill.detach().requires_grad_(), shift.detach().requires_grad_()
+                error, smooth = self._worst(target - self._reduced(game.dropped, fill, shift, game.points))
+                off_centre = (
+                    ((fill - self.centre) / self.width.clamp(min=1e-300)).square() * ~self.integer
+                ).sum(2, keepdim=True)
+                pull = 1 + 4 * _PULL * off_centre / game.dropped.sum(2, keepdim=True)
+                slopes = torch.autograd.grad((smooth * pull).sum(), (fill, shift))
+            error = error * pull
+            game.fill, game.shift = (
+                torch.where(error < record, *pair) for pair in ((fill, game.fill), (shift, game.shift))
+            )
+            record = record.minimum(error)
+            moves = []
+            for i, slope in enumerate(slopes):
+                means[i], squares[i] = 0.5 * means[i] + 0.5 * slope, 0.8 * squares[i] + 0.2 * slope.square()
+                moves.append(
+                    (stride * 0.8**step * scales[i] * means[i] / squares[i].sqrt()).nan_to_num(0.0, 0.0, 0.0)
+                )
+            fill, shift = (fill - moves[0]).clamp(self.lower, self.upper), shift - moves[1]
+
+    def _worst(self, change: Tensor) -> tuple[Tensor, Tensor]:
+        """The largest error of each set (sets, 1, 1), and a smooth stand-in for it."""
+        sides = torch.stack([change, -change])
+        centred = self.recentre and not self.network.head  # then the best shift splits the range evenly
+        error = sides.amax(2, keepdim=True)
+        error = (error.mean(0) if centred else error.amax(0)).amax(2, keepdim=True).detach()
+        softness = 0.02 * error + 1e-300
+        smooth = (sides / softness).logsumexp(2, keepdim=True)
+        smooth = smooth.mean(0) if centred else smooth.logsumexp(0)
+        return error, softness * smooth.logsumexp(2, keepdim=True)
+
+    def _masks(self, sets: Sequence[Unit]) -> Tensor:
+        masks = torch.zeros(len(sets), 1, len(self.lower), dtype=torch.bool, device="cpu")
+        for mask, columns in zip(masks, sets, strict=True):
+            mask[0, list(columns)] = True
+        return masks.to(self.lower.device)
+
+    def _sample(self, count: int) -> Tensor:
+        """Points of the domain. Every other one is a corner, where errors tend to be largest."""
+        x = self.domain.sample(count, self.generator).to(self.lower)
+        x[::2] = torch.where(x[::2] > self.centre, self.upper, self.lower)
+        return x
+
+    def _snap(self, points: Tensor) -> Tensor:
+        """Points of the domain near some in its box."""
+        snapped = torch.where(self.integer, points.round(), points).clamp(self.lower, self.upper)
+        for columns, at_most_one in self.groups:
+            largest, place = points[..., columns].max(-1, keepdim=True)
+            chosen = (largest > 0.5) | (not at_most_one)
+            snapped[..., columns] = torch.zeros_like(points[..., columns]).scatter(
+                -1, place, chosen.to(points)
+            )
+        return snapped
