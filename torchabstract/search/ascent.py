@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .knobs import K
 from .problem import Problem
-from .witnesses import Witnesses
+from .witnesses import LEADS, Witnesses
 
 
 class Ascent:
@@ -38,14 +38,18 @@ class Ascent:
         x = self.space.lower + self.width * (share + 0.5).clamp(0, 1)
         own, borrowed = kind < K.w_own, kind > 1 - K.w_borrow
         source = torch.where(own, which, self._pick(len(known.lower), batch))
-        keep = ((self._random(n, batch) > self._random(batch) * K.w_noise) & (own | borrowed)).double()
+        keep = ((self._random(n, batch) > self._random(batch) ** K.w_npow * K.w_noise) & (own | borrowed)).double()
         ends = (self._random(n, 2, batch) * 3 - 1).clamp(0, 1).sort(1, descending=True).values
         ends = torch.where(self._random(batch) < 0.5, ends, ends.new_tensor([[1.0], [0.0]]))
         pairs = x.lerp(known.pair[:, 0, source], keep)[:, None].repeat(1, 2, 1)
         moved = self.space.lower[:, None] + self.width[:, None] * ends
         moved = torch.where(self.space.ordered[which] > 0, moved, moved[:, :, :].lerp(moved.flip(1), self._random(n, 1, batch).round().double()))
         moved = moved.lerp(known.pair[:, :, which], (keep * own)[:, None])
-        return pairs.lerp(moved, varies[:, None]), torch.where(own, known.goal[which], goal)
+        pairs, goal = pairs.lerp(moved, varies[:, None]), torch.where(own, known.goal[which], goal)
+        led = (self._random(batch) < K.w_lead) & (known.lead_count[which] > 0)
+        place = self._pick(known.lead_count[which].clamp(max=LEADS), batch)
+        lead = known.leads[:, :, which, place].double()
+        return pairs.lerp(lead, led.double()), torch.where(led, known.lead_goal[which, place], goal)
 
     def gradient(self, pairs: Tensor, row: Tensor, widths: list[Tensor]) -> Tensor:
         """The gradient of row·f at both points, with each kink rounded off over its width."""
@@ -86,12 +90,16 @@ class Ascent:
         widths = [(spread * blur).square_() for spread in self.spreads]
         width = self.width.to(dtype)[:, None]
         pace = width * (K.w_lr * K.w_lrcold ** (heat * self._random(batch)))
+        whole = space.integer.to(dtype)[:, None] * (1 - space.pinned(which).to(dtype)[:, None] * pairs.new_tensor([[0], [1]]))
         unit = width / self.spreads[-1].max()
         moment, square = torch.zeros_like(pairs), torch.zeros_like(pairs)
         for step in range(steps):
             if time.monotonic() > self.deadline:
                 break
-            gradient = self.gradient(pairs, row, widths)
+            point = pairs
+            if space.discrete:
+                point = pairs.lerp(pairs.round(), whole * min(1.0, K.w_hard * (step / steps) ** 2))
+            gradient = self.gradient(point, row, widths)
             gradient = gradient.addcmul(gradient.flip(1), shared).mul_(unit)
             moment.lerp_(gradient, K.w_b1)
             square.lerp_(gradient.square_(), max(0.1, 1 / (step + 1)))
@@ -116,12 +124,15 @@ class Ascent:
         for _ in range(rounds):
             if time.monotonic() > self.deadline:
                 break
-            chosen = self._random(n, 1, batch) < 1.5 / n
+            chosen = self._random(n, 1, batch) < K.w_moves / n
             size = (self._random(n, 2, batch) * -6).exp_() * (1.5 * self.width[:, None])
             move = size.add_(space.integer[:, None] * 0.6).mul_(chosen * (self._random(n, 2, batch) - 0.5).sign())
             move[:, 1].lerp_(move[:, 0], shared)
             move[:, :, :count] = 0
-            tried = witnesses.snap(pairs.repeat(1, 1, trials) + move, goal)
+            tried = pairs.repeat(1, 1, trials)
+            # At the edge of its range an input can only move inwards.
+            stuck = (tried + move).clamp_(space.lower[:, None], space.upper[:, None]).sub_(tried).sign_().abs_()
+            tried = witnesses.snap(tried.addcmul_(move, 2 * stuck - 1), goal)
             best = witnesses.estimate(tried, goal).view(trials, count).argmax(0)
             pairs = tried[:, :, best * count + members]
         witnesses.offer(pairs, goal[:count])
@@ -132,7 +143,7 @@ class Ascent:
         self.witnesses.offer(pairs, goal)
         pairs = self.climb(pairs, goal, steps)
         value = self.witnesses.offer(pairs, goal).view(starts, -1)
-        elite = max(1, starts // K.w_trials)
+        elite = max(1, int(starts / K.w_elite))
         best = (value.topk(elite, 0).indices * len(which) + torch.arange(len(which), device=which.device)).flatten()
         if self.space.discrete:
-            self.polish(pairs[:, :, best], goal[best], steps // K.w_polish, K.w_trials)
+            self.polish(pairs[:, :, best], goal[best], int(steps / K.w_polish), int(K.w_trials))

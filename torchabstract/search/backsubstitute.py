@@ -5,6 +5,7 @@ one member are one row to gather.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -20,6 +21,10 @@ class Lines:
     table: Tensor
     simplices: Simplices | None = None
 
+    @cached_property
+    def by_member(self) -> Tensor:
+        return self.table.transpose(1, 2).contiguous()
+
     @classmethod
     def of_inputs(cls, space: Space, box: Tensor, which: Tensor) -> "Lines":
         lower, upper = box[:, :, :2]
@@ -28,7 +33,7 @@ class Lines:
         if space.simplices:
             pinned = space.pinned(which)
             parts.append(torch.stack([torch.ones_like(pinned), 1 - pinned], 1))
-        return cls(torch.stack(parts).flatten(2).transpose(1, 2).contiguous(), space.simplices)
+        return cls(torch.stack(parts).flatten(2), space.simplices)
 
 
 def lines_of(stage: Stage, box: Tensor, rounding: Tensor) -> Lines:
@@ -45,7 +50,7 @@ def lines_of(stage: Stage, box: Tensor, rounding: Tensor) -> Lines:
     # The layer's bias goes in here too, which saves a product for each row.
     bias = stage.bias[:, None]
     level, level_gap = level.addcmul(slope, bias), level_gap.addcmul(slope_gap, bias) + rounding[:, None]
-    return Lines(torch.stack([slope, slope_gap, level, level_gap]).flatten(2).transpose(1, 2).contiguous())
+    return Lines(torch.stack([slope, slope_gap, level, level_gap]).flatten(2))
 
 
 def backsubstitute(
@@ -58,11 +63,11 @@ def backsubstitute(
     total = sides * last.bias[:, 0].index_select(0, neuron)
     cost = torch.stack([row, -row])
     for stage, line in zip(reversed(earlier), reversed(lines), strict=True):
-        slope, slope_gap, level, level_gap = (part.index_select(0, member) for part in line.table)
+        slope, slope_gap, level, level_gap = (part.index_select(0, member) for part in line.by_member)
         size = cost.abs() if stage is not earlier[-1] else row.abs()
         total += (cost * level).addcmul_(size, level_gap).sum(2)
         cost = cost.mul_(slope).addcmul_(size, slope_gap) @ stage.weight
-    middle, radius, *applies = (part.index_select(0, member) for part in inputs.table)
+    middle, radius, *applies = (part.index_select(0, member) for part in inputs.by_member)
     if inputs.simplices:
         upper = (middle + radius).T[:, None]
         total += inputs.simplices.shift(cost.permute(2, 0, 1), upper, applies[0].T[:, None])

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .dual import Primal
+from .multipliers import Solution
 from .knobs import K
 from .problem import Problem
 from .propagate import Propagation
@@ -23,12 +23,12 @@ class Brancher:
         self.gained = torch.zeros_like(self.promised)
         self.tried = torch.zeros_like(self.promised)
         sizes = torch.tensor([3 * chain.n, *(3 * len(s.bias) for s in chain.stages)], device=problem.device)
-        self.layer = torch.repeat_interleave(sizes)
+        self.layer = 2 * torch.repeat_interleave(sizes) + (torch.arange(3 * chain.rows) % 3 == 2)
         self.bias = torch.ones_like(self.promised)
         self.bias[: 3 * chain.n] = K.bias
         self.worth = self.bias.clone()
 
-    def scores(self, box: Tensor, which: Tensor, primal: Primal, found: Propagation, cost: Tensor) -> Tensor:
+    def scores(self, box: Tensor, which: Tensor, primal: Solution, found: Propagation, cost: Tensor) -> Tensor:
         """(rows, 3, batch): about how much each split would lower the bound; negative if it is not possible."""
         fast, n, batch = self.problem.fast, self.problem.chain.n, len(which)
         dtype, tiny = primal.gap.dtype, torch.finfo(primal.gap.dtype).tiny
@@ -45,6 +45,10 @@ class Brancher:
                 share = per_width.view(-1).index_select(0, place) * (place >= first.rows.stop * 2 * batch)
                 by_member.index_add_(0, place % (2 * batch), reach.to(dtype) * share[:, None])
         blame = (blame + by_member.T.view(n, 2, batch)) * 0.5
+        if found.second is not None:
+            blame += (found.second.to(dtype) * per_width[fast.stages[1].rows, None]).sum(0).view(n, 2, batch) * 0.5
+        elif not found.reach:
+            blame *= gap.sum(0) / (gap[first.rows].sum(0) + tiny)
         varies = self.problem.space.varies(which).to(dtype)
         score[:n, 0] = blame[:, 0] + blame[:, 1] * (1 - varies)
         score[:n, 1] = blame[:, 1] * varies
@@ -59,6 +63,8 @@ class Brancher:
             score[stage.rows, :2].addcmul_(passed, depth[own], value=K.indirect * 0.5)
         possible = torch.zeros_like(score)
         possible[n:, :2] = depth.sign()
+        if self.problem.goals.anchored:
+            possible[fast.logits, :2] = (gap[fast.logits] * (width[fast.logits, :2] - 1e-6)).sign().clamp_(min=0)
         possible[:n] = (box[1, :n] - box[0, :n] - 1e-13 * found.size[:n, None]).sign().clamp_(min=0)
         possible[:n, 1:] *= varies[:, None]
         return score.nan_to_num_(0).mul_(possible).add_(possible - 1)
@@ -88,7 +94,7 @@ class Brancher:
         self.promised.mul_(keep).index_add_(0, choice, promise.to(self.promised))
         self.gained.mul_(keep).index_add_(0, choice, gain.to(self.gained))
         self.tried.mul_(keep).index_add_(0, choice, torch.ones_like(promise).to(self.gained))
-        layers = len(self.problem.chain.stages) + 1
+        layers = 2 * len(self.problem.chain.stages) + 2
         totals = torch.stack([self.gained, self.promised, self.tried])
         prior = totals.sum(1, keepdim=True)
         prior = prior[:2] / (prior[2] + 1e-9) + 1e-9

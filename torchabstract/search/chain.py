@@ -41,6 +41,8 @@ class Chain:
         self.weights = sum(stage.weight.numel() for stage in self.stages)
         self.slope = torch.cat([self.stages[0].slope.new_ones(self.n, 1), *(s.slope for s in self.stages)])
         self.bend = 1 - self.slope
+        self.straight = torch.where(self.bend == 0, -torch.inf, self.bend * 0)  # −∞ where there is no kink
+        self.bias = torch.cat([self.bend[: self.n], *(stage.bias for stage in self.stages)])
         self.steepest = max(1.0, float(self.slope.abs().max()), float(self.bend.abs().max()))
         # No sum in a bound has more terms than there are rows, and each term takes a few dozen
         # operations, each of which errs by UNIT relative to a magnitude that `size` covers.

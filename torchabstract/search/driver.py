@@ -32,7 +32,7 @@ class Search:
         self.ceiling = torch.full_like(self.witnesses.lower, torch.inf).masked_fill(problem.still, 0)
         self.hunts = torch.zeros_like(self.witnesses.lower)
         self.batch = max(8, K.elements // problem.chain.rows)
-        self.hunting = self.growing = 0.0
+        self.due, self.patience = 0.0, K.w_pat
 
     def resume(self, known: list[Answer]) -> None:
         pairs = torch.stack([answer.witness.T for answer in known], 2).to(self.problem.root)
@@ -55,12 +55,17 @@ class Search:
 
     def hunt(self, wanted: Tensor) -> None:
         """Look for better witnesses for some of the wanted questions, those that have had the fewest hunts."""
-        waiting = self.hunts.masked_fill(~wanted, torch.inf)
-        batch = K.w_batch * self.batch
-        which = waiting.topk(max(1, min(int(wanted.sum()), batch // 16)), largest=False).indices
-        first = not self.hunts[which].any()
+        rounds = int(self.hunts[wanted].min())
+        # Hunts start small, so that an easy question does not wait for them.
+        starts, steps = int(K.w_starts * K.w_grow ** min(rounds, 10)), int(min(K.w_first * K.w_sgrow ** min(rounds, 10), K.w_steps))
+        room = int(K.w_batch * self.batch)
+        count = max(1, min(int(wanted.sum()), room // min(starts, 32)))
+        which = self.hunts.masked_fill(~wanted, torch.inf).topk(count, largest=False).indices
         self.hunts[which] += 1
-        self.ascent.hunt(which, min(batch // len(which), 64) if first else batch // len(which), K.w_first if first else K.w_steps)
+        before = self.witnesses.lower[which]
+        self.ascent.hunt(which, min(starts, room // count), steps)
+        gained = self.witnesses.lower[which] - before > 0.002 * before.abs()
+        self.patience = K.w_pat if gained.any() else min(self.patience * K.w_patgrow, K.w_patmax)
 
     def run(self, progress: Progress | None = None) -> list[Answer]:
         if exhaustive.worthwhile(self.problem, self.stop.remaining()):
@@ -77,12 +82,16 @@ class Search:
             start = time.monotonic()
             if not len(self.tree.pool) or start > self.stop.deadline:
                 return self.answers(Status.TIMEOUT, counts)
-            if self.hunting <= K.wshare * self.growing:
+            if not self.tree.careful and len(self.tree.pool) > K.restart * self.batch:
+                self.ceiling = self.ceiling.minimum(self.tree.upper() + self.problem.charge)
+                if K.restart: self.tree.restart()
+                self.tree.careful = True
+            elif start >= self.due:
                 self.hunt(counts > 0)
-                self.hunting += time.monotonic() - start
+                now = time.monotonic()
+                self.due = now + (now - start) * self.patience
             else:
                 self.tree.grow(cutoff, counts, self.batch)
-                self.growing += time.monotonic() - start
 
     def answers(self, unfinished: Status, counts: Tensor | None = None) -> list[Answer]:
         upper = self.tree.upper()

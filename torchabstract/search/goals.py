@@ -61,8 +61,7 @@ class Goals:
         change = change.clamp(min=0)
         start = -change / 2
         if self.anchored and logits is not None:
-            ends = logits[:, :, :2] * self.logit_row(goal)[:, None]
-            lowest, highest = ends.amin(0).sum(0)[1], ends.amax(0).sum(0)[0]
+            lowest, highest = _extent(logits, self.logit_row(goal))
             change = change.minimum(highest - lowest).clamp(min=0)
             start = (-change / 2).clamp(lowest, highest - change)
         rise = (self.gain * (start + change)).sigmoid() - (self.gain * start).sigmoid()
@@ -75,10 +74,28 @@ class Goals:
         share = (value / self.scales[self.objective[goal]] - 64 * UNIT).nan_to_num(0.0)
         return torch.where(share >= 0, share.clamp(max=1 - 1e-9).atanh() * ((4 - 1e-6) / self.gain), -torch.inf)
 
+    def confine(self, goal: Tensor, logits: Tensor, value: Tensor) -> None:
+        """Cut from a box of logits the saturated ends, where the output cannot change by more than value."""
+        row = self.logit_row(goal)
+        lowest, highest = _extent(logits, row)
+        share = (value / self.scales[self.objective[goal]] - 1e-12).nan_to_num(-1.0)
+        # a must reach the first of these, and −a' the second.
+        levels = share + (self.gain * torch.stack([lowest, -highest])).sigmoid()
+        least = levels.clamp(0, 1 - 1e-12).logit() / self.gain - 1e-9
+        signs = torch.stack([row, -row], 1)
+        logits[0, :, :2].clamp_(min=torch.where(signs > 0, least, -torch.inf))
+        logits[1, :, :2].clamp_(max=torch.where(signs < 0, -least, torch.inf))
+
     def reached(self, goal: Tensor, logits: Tensor) -> Tensor:
         """The value at points (m, 2, batch), below which this goal's bound can never fall."""
         both = (logits * self.logit_row(goal)[:, None]).sum(0)
         return self.value(goal, both[0] - both[1], torch.stack([logits, logits]))
+
+
+def _extent(logits: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
+    """The least a' and the greatest a over a box, for rows with a single entry of ±1."""
+    ends = logits[:, :, :2] * row[:, None]
+    return ends.amin(0).sum(0)[1], ends.amax(0).sum(0)[0]
 
 
 def _objectives(head: Head | None, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:

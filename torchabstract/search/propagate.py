@@ -20,6 +20,7 @@ from .space import Space
 MAX_STEPS = 64
 """A larger group of inputs gets no linear form: it would cost more than it gives."""
 
+FEW_INPUTS = 40
 CHUNK = 1 << 16
 
 
@@ -28,6 +29,9 @@ class Propagation:
     """What the later steps reuse."""
 
     size: Tensor  # (rows, batch): bounds every partial sum of a row in either copy; scales rounding
+    shrunk: Tensor | float = 0.0
+    substituted: int = 0
+    second: Tensor | None = None
     reach: list[tuple[Tensor, Tensor]] = field(default_factory=list)
     """Flat positions in (rows, 2, batch), and for each how much every input adds to its range."""
 
@@ -54,7 +58,9 @@ def propagate(
         form = _Form(centre[:, 3], steps, spread[:, 3])
         polygon.intersect(own, _ends(centre[:, :3], spread[:, :3]))
         polygon.intersect(own[:, :, 2], _ends(form.centre, form.rest + steps.abs().sum(1)))
-        if depth < substitute and (depth or space.simplices):
+        if depth == 1 < substitute and chain.n <= FEW_INPUTS and not space.simplices:
+            _compose(chain, box, lines[0], result)
+        elif depth < substitute and (depth or space.simplices):
             _substitute(chain, space, box, which, depth, lines, result, deadline)
         polygon.tighten(own)
         if stage.rows == chain.logits:
@@ -114,6 +120,27 @@ def _activate(stage: Stage, box: Tensor, form: _Form) -> tuple[Tensor, Tensor, _
     return middle, radius, _Form(centre, form.steps * through[:, None], rest)
 
 
+def _compose(chain: Chain, box: Tensor, lines: Lines, result: Propagation) -> None:
+    """The second layer's bounds, as back-substitution would give them but from two shared products."""
+    first, second = chain.stages[:2]
+    middle, radius = _centred(box[:, chain.inputs, :2].flatten(2))
+    slope, slope_gap, level, level_gap = lines.table
+    centre = first.weight @ middle
+    terms = first.weight[:, :, None] * radius
+    cost, cost_gap = _apply(second.weight, terms * slope[:, None]), _apply(second.magnitude, terms.mul_(slope_gap[:, None]))
+    value = torch.addmm(second.bias, second.weight, level.addcmul(slope, centre))
+    value_gap = second.magnitude @ level_gap.addcmul(slope_gap, centre)
+    value_gap += (result.size[second.rows] * chain.gamma).repeat(1, 2)
+    above, below = (cost + cost_gap).abs_(), cost.sub_(cost_gap).abs_()
+    ends = torch.stack([value - value_gap - below.sum(1), value + value_gap + above.sum(1)])
+    own = box[:, second.rows, :2]
+    before = own[1] - own[0]
+    polygon.intersect(own, ends.unflatten(2, (2, -1)))
+    result.shrunk += (1 - (own[1] - own[0]) / before).nan_to_num_(0).clamp_(0, 1).sum()
+    result.substituted += before.numel()
+    result.second = above.add_(below)
+
+
 def _substitute(
     chain: Chain,
     space: Space,
@@ -141,6 +168,10 @@ def _substitute(
         margin = result.size.view(-1).index_select(0, row * batch + member % batch) * chain.gamma
         place = row * (3 * batch) + member
         old_lower, old_upper = box[0].view(-1), box[1].view(-1)
-        old_lower.scatter_(0, place, old_lower.index_select(0, place).maximum(-bounds[1] - margin))
-        old_upper.scatter_(0, place, old_upper.index_select(0, place).minimum(bounds[0] + margin))
+        low, high = old_lower.index_select(0, place), old_upper.index_select(0, place)
+        new_low, new_high = low.maximum(-bounds[1] - margin), high.minimum(bounds[0] + margin)
+        old_lower.scatter_(0, place, new_low)
+        old_upper.scatter_(0, place, new_high)
+        result.shrunk += (1 - (new_high - new_low) / (high - low)).nan_to_num_(0).clamp_(0, 1).sum()
+        result.substituted += len(part)
         result.reach.append((row * (2 * batch) + member, reach))

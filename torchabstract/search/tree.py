@@ -1,8 +1,10 @@
 """Branch and bound over all questions at once."""
 
+import math
 import torch
 from torch import Tensor
 
+from . import polygon
 from .bounding import Bounder
 from .branch import Brancher
 from .knobs import K
@@ -24,6 +26,11 @@ class Tree:
         self.starved = torch.zeros_like(self.settled, dtype=torch.bool)  # lost subproblems to the memory cap
         self.work = torch.zeros_like(self.settled)
         self.bounded = 0
+        self.careful = False
+
+    def restart(self) -> None:
+        self.careful = True
+        self.pool = Pool(self.problem.goals.value(torch.arange(len(self.crude)), self.crude), self.pool.memory)
 
     def upper(self) -> Tensor:
         return self.settled.maximum(self.problem.worst(self.pool.bound, self.pool.goal))
@@ -73,6 +80,7 @@ class Tree:
         self._make_room(len(keep), cutoff)
         pool.push(nodes, keep[stays])
         self.bounded += len(nodes.goal)
+        self.kept = getattr(self,"kept",0)+len(keep)
         return len(nodes.goal)
 
     def _make_room(self, count: int, cutoff: Tensor) -> None:
@@ -88,13 +96,25 @@ class Tree:
         problem, goal = self.problem, self.pool.goal[entries]
         which = problem.goals.question[goal]
         beta = problem.fast.slope.new_zeros(problem.chain.rows, 2, len(goal))
-        nodes = self.bounder.bound(goal, self.crude[goal], problem.box(which), beta, cutoff[which], K.passes)
+        beta[problem.chain.inputs] = ((problem.space.lower + problem.space.upper) / 2)[:, None]
+        nodes = self.bounder.bound(goal, self.crude[goal], problem.box(which), beta, cutoff[which], K.passes, K.rsteps)
         return nodes, torch.arange(len(goal), device=goal.device)
 
     def _children(self, entries: Tensor, cutoff: Tensor, batch: int) -> tuple[Nodes, Tensor]:
         """Split subproblems. While they are few, try several splits of each and keep the best."""
         count, device = len(entries), entries.device
-        tries = max(1, min(K.strong, int(batch * K.sfill) // (2 * count), 3 * self.problem.chain.rows))
+        tries = max(1, min(K.strong if self.careful else 1, int(batch * K.sfill) // (2 * count), 3 * self.problem.chain.rows))
+        depth = min(1 if self.careful else K.multi, int(math.log2(max(1, K.mfill / self.problem.chain.rows / count))))
+        if depth > 1:
+            parents = self.pool.read(entries.repeat(1 << depth))
+            members = torch.arange(count << depth, device=device)
+            which = self.problem.goals.question[parents.goal]
+            for level in range(depth):
+                rank = level * (parents.promise[level] >= 0)
+                self.brancher.split(parents.box, parents.choice[rank, members], which, (members // count >> level & 1).double())
+            steps = round(K.steps + (K.isteps - K.steps) * float((parents.choice[:depth] < 3 * self.problem.chain.n).double().mean()))
+            nodes = self.bounder.bound(parents.goal, parents.change, parents.box, parents.beta, cutoff[which], 1, steps)
+            return nodes._replace(bound=nodes.bound.minimum(parents.bound)), members
         parents = self.pool.read(entries.repeat(2 * tries))
         members = torch.arange(2 * tries * count, device=device)
         rank = members // count % tries
@@ -102,7 +122,9 @@ class Tree:
         choice, promise = parents.choice[rank, members], parents.promise[rank, members]
         which = self.problem.goals.question[parents.goal]
         self.brancher.split(parents.box, choice, which, (members >= tries * count).double())
-        nodes = self.bounder.bound(parents.goal, parents.change, parents.box, parents.beta, cutoff[which])
+        steps = round(K.steps + (K.isteps - K.steps) * float((choice < 3 * self.problem.chain.n).double().mean()))
+        steps = round(steps * (1 + K.near * float((parents.bound - cutoff[which] < 0.05 * parents.bound.abs()).double().mean())))
+        nodes = self.bounder.bound(parents.goal, parents.change, parents.box, parents.beta, cutoff[which], 1, steps)
         nodes = nodes._replace(bound=nodes.bound.minimum(parents.bound))
         distance = parents.bound - cutoff[which]
         gains = ((parents.bound - nodes.bound) / distance).nan_to_num_(0.0).clamp_(0, 1).view(2, -1)
@@ -110,5 +132,15 @@ class Tree:
         half = tries * count
         self.brancher.learn(choice[:half], (promise / distance)[:half].nan_to_num_(0.0).clamp(max=K.pcap), gain)
         best = (gain * self.brancher.bias[choice[:half]]).view(tries, count).argmax(0) * count + members[:count]
-        if K.verbose: self.log = getattr(self,'log',0) + torch.bincount(self.brancher.layer[choice[best]]+1 - (choice[best]%3==2).long(), minlength=8)
-        return nodes, torch.cat([best, best + half])
+        if K.verbose: self.log = getattr(self,'log',0) + torch.bincount(self.brancher.layer[choice[best]], minlength=2*len(self.problem.chain.stages)+2)
+        keep = torch.cat([best, best + half])
+        if tries > 1 and K.probe:
+            # Every split that was tried holds all that matters of its parent.
+            lower, upper = nodes.box.unflatten(3, (2, tries, count))
+            dead = torch.where(nodes.bound <= cutoff[which], torch.inf, 0.0).view(2, tries, count)
+            hull = torch.stack([(lower + dead).amin(2).amax(2), (upper - dead).amax(2).amin(2)])
+            hull = hull.nan_to_num_(None, 1e100, -1e100)[:, :, :, None, None]
+            polygon.intersect(nodes.box.unflatten(3, (2, tries, count)), hull)
+            worst = nodes.bound.view(2, tries, count).amax(0).amin(0)
+            nodes.bound.view(-1, count).clamp_(max=worst)
+        return nodes, keep

@@ -6,6 +6,8 @@ from torch import Tensor
 from ..network import UNIT, Network
 from .problem import Problem
 
+LEADS = 4
+
 
 def proved_change(network: Network, pairs: Tensor, rows: Tensor) -> Tensor:
     """A lower bound in exact arithmetic on rows·(f(x) − f(x')), for pairs (batch, 2, n) and rows (batch, m)."""
@@ -27,6 +29,9 @@ class Witnesses:
         self.pair = problem.root.new_zeros(problem.chain.n, 2, count)
         self.goal = problem.goals.first.clone()
         self._seen = self.lower.clone()
+        self.leads = problem.fast.slope.new_zeros(problem.chain.n, 2, count, LEADS)
+        self.lead_goal = self.goal[:, None].repeat(1, LEADS)
+        self.lead_count = torch.zeros_like(self.goal)
         same = problem.samples[0, :, None, None].expand(-1, 2, count)
         self.record(same, problem.goals.first)
         signed = self.lower.new_tensor([question.signed for question in problem.questions]) > 0
@@ -61,6 +66,17 @@ class Witnesses:
             winner = winner[winner >= 0]
             self.record(pairs[:, :, winner], goal[winner])
         return value
+
+    def follow(self, pairs: Tensor, goal: Tensor) -> None:
+        """Offer the maximisers of some relaxations, and keep the best of them as starts for the next hunt."""
+        value, question = self.offer(pairs, goal), self.problem.goals.question[goal]
+        best = (value == self.problem.worst(value, goal)[question]).nonzero()[:, 0]
+        best = torch.full_like(self.goal, -1).scatter_reduce_(0, question[best], best, "amax")
+        best = best[best >= 0]
+        question = question[best]
+        place = self.lead_count[question] % LEADS
+        self.leads[:, :, question, place], self.lead_goal[question, place] = pairs[:, :, best], goal[best]
+        self.lead_count[question] += 1
 
     def adopt(self, pairs: Tensor) -> None:
         """Try one pair for each question, in both orders and for all of its goals."""
