@@ -55,16 +55,14 @@ def run_scale(runs: int) -> None:
         result = testers.check_zero(build(100_000, 100_000))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         share = result.queries / result.total
-        print(
-            f"lazy {build.__name__}: {result.verdict}, {result.seconds:.2f} s, {share:.3%} read, {peak:.0f} MB"
-        )
+        print(f"lazy {build.__name__}: {result.verdict}, {result.seconds:.2f} s, {share:.3%}, {peak:.0f} MB")
     for n in (2000, 5000, 10_000, 20_000):
         most = max(testers.check_zero(families.needle(n, SIDE), seed=seed).queries for seed in range(runs))
         print(f"{n} inputs, {SIDE} units: {most} queries")
 
 
 def run_speed(runs: int) -> None:
-    """Vanilla on needle runs all its samples and needs no exact arithmetic, so this is its best case."""
+    """Vanilla settles needle's ties exactly. The bare forward pass is the least that any vanilla costs."""
     model = families.needle(20_000, 20_000).to_module()
     probes = [testers.check_zero(model, seed=seed) for seed in range(runs)]
     vanilla = testers.check_zero(model, method="vanilla", samples=1000, timeout=600)
@@ -74,9 +72,7 @@ def run_speed(runs: int) -> None:
     plain = time.perf_counter() - start
     times = [result.seconds for result in probes]
     median, found = statistics.median(times), sum(result.verdict == Verdict.REJECT for result in probes)
-    print(
-        f"probe: rejected {found}/{runs}; median {median:.4f} s, first {times[0]:.4f} s, most {max(times):.4f} s"
-    )
+    print(f"probe: found {found}/{runs}; median {median:.4f} s, first {times[0]:.4f} s")
     print(f"vanilla: {vanilla.verdict} in {vanilla.seconds:.2f} s, {vanilla.seconds / median:.0f}x")
     print(f"the bare float32 forward pass of 1000 inputs: {plain:.2f} s, {plain / median:.0f}x")
 

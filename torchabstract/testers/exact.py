@@ -58,9 +58,9 @@ def _maximise(oracle: Oracle, target: Target, output: int) -> Finding:
     answer = search.maximize(network, Domain.binary(oracle.widths[0]), stop)
     if answer.upper < max(2 * limit, 0):
         return Finding(Guarantee.EXACT)
-    oracle.deadline += 1  # so that a witness from the search's last moment is still checked
-    witness = target.violation(oracle, [answer.witness[:1].to(oracle.device)])
-    oracle.deadline -= 1
+    unhurried = oracle.view()
+    unhurried.deadline = math.inf  # a witness from the search's last moment is still checked
+    witness = target.violation(unhurried, [answer.witness[:1].to(oracle.device)])
     if witness is not None:
         return Finding(Guarantee.WITNESS, witness)
     cause = "Time ran out" if stop.remaining() <= 0.1 else "Rounding or the memory cap hides the sign"

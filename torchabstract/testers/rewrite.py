@@ -38,7 +38,7 @@ class Repair:
         return self.weights.to_module(self.weights.dtype)
 
     def __repr__(self) -> str:
-        target = {(0,): "0", (1,): "OR"}.get(self.pattern, "".join(map(str, self.pattern)))
+        target = "OR" if self.pattern == (1,) else "".join(map(str, self.pattern))
         bound = "The theorem does not apply" if self.bound is None else f"The theorem allows {self.bound:.3g}"
         return (
             f"Rewriting {', '.join(map(str, self.units))} units ({sum(self.edits):,} weights) leaves a "

@@ -16,6 +16,10 @@ Index = slice | np.ndarray
 """Rows or columns: a slice, or an int64 vector of positions."""
 
 ALL = slice(None)
+DTYPES = (
+    *(torch.float64, torch.float32, torch.float16, torch.bfloat16),
+    *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool),
+)
 TILE = 2**18
 """Numbers to handle at a time, so that they stay in a CPU's cache."""
 
@@ -51,6 +55,10 @@ def read(matrix: Matrix, rows: Index, cols: Index) -> Tensor:
         if tuple(block.shape) != (len(i), len(j)):
             raise ModelError(f"a lazy matrix gave shape {tuple(block.shape)} for {len(i)} × {len(j)} weights")
         return read(block, ALL, ALL)
+    if isinstance(matrix, Tensor) and isinstance(rows, slice) and isinstance(cols, np.ndarray):
+        # Three times as fast as indexing, and unlike index_select it never copies a strided matrix.
+        band = matrix[rows]
+        return band.gather(1, torch.as_tensor(cols, device=band.device).expand(len(band), -1))
     if isinstance(rows, np.ndarray) and isinstance(cols, np.ndarray):
         rows = rows[:, None]
     if isinstance(matrix, np.ndarray):
@@ -125,6 +133,8 @@ def _stored(values: Any, name: str) -> Tensor | np.ndarray:
             raise ModelError(f"{name} has no values yet; load or initialise the model first")
         if values.is_complex() or values.is_quantized or values.layout != torch.strided:
             raise ModelError(f"{name} is complex, quantized or sparse; give a dense real tensor")
+        if values.dtype not in DTYPES:
+            raise ModelError(f"{name} has dtype {values.dtype}; convert it to float32")
         return values.detach()
     try:
         array = np.asarray(values)

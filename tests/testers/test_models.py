@@ -1,0 +1,134 @@
+import json
+import random
+
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+from safetensors.torch import save_file
+from torch import nn
+from torch.nn import functional
+
+import torchabstract as ta
+from tests.testers.nets import cube, outputs, random_net
+from torchabstract import testers
+from torchabstract.cli import main
+from torchabstract.testers import families
+from torchabstract.testers.sources import as_weights
+
+
+class Custom(nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.a, _, self.b = random_net([6, 6, 1], 0, bias=True)
+        self.body = body
+
+    def forward(self, x):
+        return self.body(self, x)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda m, x: m.b(functional.dropout(functional.relu(m.a(x)), 0.5, m.training)),
+        lambda m, x: m.b(m.a(m.a(x).relu_()).relu()).squeeze(-1),
+        lambda m, x: m.b(functional.linear(x, m.a.weight)),
+    ],
+)
+def test_a_custom_forward_is_read_in_place(body):
+    model = Custom(body)
+    weights = as_weights(model)
+    assert model.training and weights.matrices[0].data_ptr() == model.a.weight.data_ptr()
+    assert torch.equal(
+        outputs(weights.to_module(), cube(6)).flatten(), outputs(model.eval(), cube(6)).flatten()
+    )
+
+
+def hooked():
+    model = random_net([6, 6, 1], 0)
+    model[0].register_forward_hook(lambda module, args, out: out + 1)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (nn.Sequential(nn.Linear(3, 3), nn.GELU(), nn.Linear(3, 1)), r"model\[1\] is a GELU"),
+        (nn.Sequential(nn.Linear(3, 1), nn.Sigmoid()), "Sigmoid.*logit"),
+        (Custom(lambda m, x: m.b(x + m.a(x))), "branches"),
+        (Custom(lambda m, x: m.b(m.a(x).tanh())), "tanh"),
+        (Custom(lambda m, x: m.b(functional.dropout(x))), "dropout"),
+        (Custom(lambda m, x: m.b(x) if x.sum() else x), "cannot be read"),
+        (hooked(), "hook"),
+        (nn.Linear(3, 1, device="meta"), "no values"),
+        (nn.Linear(3, 5), "5 outputs"),
+        ([torch.ones(3, 4), torch.ones(4)], "takes 4 inputs"),
+        ([torch.full((3, 4), torch.nan), torch.ones(3)], "not finite"),
+        (
+            [testers.Lazy((3, 4), lambda r, c: torch.ones(len(r), len(c)), 0.5), torch.ones(3)],
+            "declared bound",
+        ),
+        ([testers.Lazy((3, 4), lambda r, c: torch.ones(2, 2), 1), torch.ones(3)], "shape"),
+        (lambda x: x, "function"),
+    ],
+)
+def test_models_out_of_scope_are_refused_by_name(model, cause):
+    with pytest.raises(ta.ModelError, match=cause):
+        testers.check_zero(model)
+
+
+@pytest.fixture
+def files(tmp_path):
+    model = families.needle(100, 80).to_module()
+    np.save(tmp_path / "A.npy", np.asfortranarray(model[0].weight.detach().numpy().astype(">f4")))
+    np.save(tmp_path / "w.npy", model[2].weight.detach()[0].numpy())
+    save_file(model.state_dict(), tmp_path / "net.safetensors")
+    ta.export_onnx(model, tmp_path / "net.onnx")
+    return model, tmp_path
+
+
+@pytest.mark.parametrize("names", [["A.npy", "w.npy"], ["net.safetensors"], ["net.onnx"]])
+def test_the_command_reads_every_format(files, names):
+    model, folder = files
+    arguments = ["test", *(str(folder / name) for name in names), "--device", "cpu", "--property"]
+    run = CliRunner().invoke(main, [*arguments, "zero", "--json", "-"])
+    result = json.loads(run.stdout)
+    assert (run.exit_code, result["verdict"]) == (1, "REJECT")
+    assert result["witness"] == testers.check_zero(model).witness.tolist()
+    run = CliRunner().invoke(main, [*arguments, "0", "--method", "vanilla", "--samples", "1"])
+    assert run.exit_code == 0 and "no bound" in run.stdout
+    assert CliRunner().invoke(main, [*arguments, "zero", "--eps", "2"]).exit_code == 2
+
+
+def test_a_files_layers_are_ordered_by_number_or_shape_and_never_by_guess(tmp_path):
+    def widths(**shapes):
+        save_file(
+            {f"{name}.weight": torch.ones(shape) for name, shape in shapes.items()},
+            tmp_path / "m.safetensors",
+        )
+        return testers.open_weights(tmp_path / "m.safetensors").widths
+
+    assert widths(fc2=(3, 5), fc10=(5, 3)) == (5, 3, 5)
+    assert widths(out=(1, 4), hidden=(4, 4), stem=(4, 9)) == (9, 4, 4, 1)
+    with pytest.raises(ta.ModelError, match="order"):
+        widths(out=(1, 4), hidden=(4, 4), stem=(4, 4))
+    with pytest.raises(ta.ModelError, match="fc2.weight"):
+        widths(fc1=(4, 4), fc2=(4,))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("names", [["A.npy", "w.npy"], ["net.safetensors"]])
+def test_damaged_files_give_our_errors(files, names):
+    paths = [files[1] / name for name in names]
+    whole, rng, refused = paths[0].read_bytes(), random.Random(0), 0
+    for index in range(300):
+        data = bytearray(whole[: rng.randrange(200)] if index % 10 == 0 else whole)
+        for _ in range(min(len(data), rng.randint(1, 3))):
+            data[rng.randrange(min(len(data), 150))] = rng.choice(b"0123456789-(),[]{}'\"OUfbi\0\xff")
+        damaged = paths[0].with_stem(f"damaged{index}")
+        damaged.write_bytes(data)
+        try:
+            testers.check_zero(testers.open_weights(damaged, *paths[1:]), inputs=2)
+        except ta.Error:
+            refused += 1
+    assert refused > 200
