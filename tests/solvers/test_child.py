@@ -23,3 +23,10 @@ def test_a_crash_is_no_answer_and_an_exception_is_an_error():
         assert child.call(stubs.chatter, bytes(2**22), deadline=-math.inf) == []
         with pytest.raises(SolverError, match="no licence"):
             child.call(stubs.fail, deadline=math.inf)
+
+
+def test_a_solver_that_dies_on_import_is_an_error(tmp_path, monkeypatch):
+    (tmp_path / "broken_solver.py").write_text("import os; os._exit(1)")
+    monkeypatch.syspath_prepend(tmp_path)
+    with Child() as child, pytest.raises(SolverError, match="broken_solver"):
+        child.load("broken_solver")

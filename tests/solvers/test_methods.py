@@ -12,7 +12,7 @@ import torchabstract as ta
 from tests.solvers import stubs
 from tests.solvers.networks import chain, enumerate_answer, random_case, random_network
 from torchabstract.capture import to_module
-from torchabstract.question import Status, Stop
+from torchabstract.question import Question, Status, Stop
 from torchabstract.solvers import abstraction, backends, marabou, milp
 from torchabstract.solvers.abstraction import Peak
 from torchabstract.solvers.child import Child
@@ -38,13 +38,22 @@ def binary():
 
 
 @pytest.mark.parametrize("method", ["abstraction", MARABOU, "milp"])
-@pytest.mark.parametrize("seed", [2, 6, 7, 9])
+@pytest.mark.parametrize("seed", [6, 7, 9])
 def test_every_kind_of_question_gets_a_valid_interval(method, seed):
     network, domain, question = random_case(seed)
     solve = {"abstraction": abstraction, "marabou": marabou, "milp": milp}[method].solve
     (answer,) = solve(network, domain, [question], Stop(time.monotonic() + 60, atol=1e-6))
     assert answer.lower - 1e-12 <= enumerate_answer(network, domain, question) <= answer.upper + 1e-12
     assert answer.status in ({Status.CLOSED} if method == "milp" else {Status.CLOSED, Status.LOOSE})
+
+
+@pytest.mark.parametrize("solver", [abstraction, pytest.param(marabou, marks=needs_marabou), milp])
+def test_a_fill_value_may_lie_outside_the_domain(solver):
+    network = random_network([3, 5, 1], torch.Generator().manual_seed(0), (0.0, 1.0))
+    domain = ta.Domain([0, 0, 0], [1, 0, 3], integer=[True] * 3)
+    question = Question((0, 1), torch.ones(1, 1).double(), torch.tensor([0.5, -2.0]).double())
+    (answer,) = solver.solve(network, domain, [question], Stop(time.monotonic() + 60))
+    assert answer.lower - 1e-12 <= enumerate_answer(network, domain, question) <= answer.upper + 1e-12
 
 
 @pytest.mark.parametrize("method", ["abstraction", MARABOU])

@@ -38,7 +38,7 @@ def draw(gm: fx.GraphModule, *, ax: "Axes | None" = None) -> "Axes":
     labelled = sum(int(weight.count_nonzero()) for weight in weights) <= _MAX_LABELLED_EDGES
     for depth, weight in enumerate(weights):
         _draw_edges(ax, depth, weight, heights[depth], heights[depth + 1], labelled)
-    size = min(24.0, 500 / widest)
+    size = min(24.0, 0.8 * ax.bbox.height * 72 / ax.figure.dpi / widest)  # in points
     for depth, (layer, ys) in enumerate(zip(colors, heights, strict=True)):
         fills = [_LOOKS[color][0] for color in layer]
         ax.scatter([depth] * len(ys), ys, s=size**2, c=fills, edgecolors="black", zorder=2)

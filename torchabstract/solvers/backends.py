@@ -41,8 +41,9 @@ class Progress:
     finished: bool = False
 
 
-def load(emit: object, module: str) -> None:
+def load(emit: Callable[[bool], None], module: str) -> None:
     importlib.import_module(module)
+    emit(True)
 
 
 def highs(emit: Callable[[Progress], None], program: Program, goal: Goal) -> None:

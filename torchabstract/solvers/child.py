@@ -40,7 +40,11 @@ class Child:
 
     def load(self, module: str) -> None:
         """Start the process and import a solver, so that this does not use up the time of a short call."""
-        self.call(backends.load, module, deadline=math.inf)
+        loaded = self.call(backends.load, module, deadline=math.inf)
+        if not loaded and time.monotonic() < self._final_deadline:
+            raise SolverError(
+                f"the solver's process died while importing {module}; try that import in Python"
+            )
 
     def call(self, function: Callable[..., None], *args: Any, deadline: float) -> list[Any]:
         """Run function(emit, *args) and return what it passes to emit. It is killed soon after the deadline.
