@@ -89,7 +89,7 @@ def run_detection(runs: int) -> None:
     for axes, (name, build) in zip(figure.subplots(1, 3, sharey=True), cases.items(), strict=True):
         curves = {
             "probe, 1 to 64 inputs": [{"inputs": 2**i} for i in range(7)],
-            "probe on a budget (statistical)": [
+            "probe, 8 inputs, on a budget (statistical)": [
                 {"inputs": 8, "units": 32, "budget": 500 << i} for i in range(6)
             ],
             "vanilla, 1,000 samples": [{"method": "vanilla", "samples": 1000}],

@@ -114,6 +114,12 @@ def test_with_biases_the_zero_input_counts():
     assert testers.check_near_constant(step, [1]).verdict == Verdict.ACCEPT
 
 
+def test_probe_says_that_a_bias_can_hide_dense_violations():
+    step = Weights([torch.ones(1, 500), torch.ones(1)], [[-100.0], None])
+    assert "vanilla" in testers.check_zero(step).notes[-1]
+    assert testers.check_zero(step, method="vanilla").verdict == Verdict.REJECT
+
+
 def test_two_logits_become_their_difference_and_several_outputs_stay_apart():
     matrices = [torch.ones(4, 100), torch.ones(9, 4), torch.tensor([[2.0], [1.0]]).repeat(1, 9)]
     assert testers.check_zero(matrices).verdict == Verdict.ACCEPT

@@ -129,8 +129,8 @@ class Oracle:
     def tiles(self, layer: int) -> Iterator[tuple[slice, Tensor]]:
         """A whole layer as (rows, block), a few rows at a time."""
         cols, rows = self.widths[layer : layer + 2]
-        # A matrix product needs a few hundred rows to run at full speed.
-        step = max(self.room // cols, min(256, 32 * TILE // cols), 1)
+        # A matrix product wants a few hundred rows, but huge tiles are slow to allocate.
+        step = max(self.room // cols, min(256, 8 * TILE // cols), 1)
         for start in range(0, rows, step):
             self.check_time()
             chosen = slice(start, start + step)

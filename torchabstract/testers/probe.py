@@ -35,7 +35,7 @@ def probe(trial: Trial, target: Target, *, inputs: int = 64, units: int = 128, r
     views = [oracle.view(*draw) for draw in draws]
     samples = Samples(views)
     starts = torch.stack([starting_points(view, STARTS, trial.rng) for view in views])
-    columns = np.unique([draw[0] for draw in draws])
+    columns = np.array(sorted({column for draw in draws for column in draw[0]}))
     places = torch.as_tensor(np.searchsorted(columns, [draw[0] for draw in draws]), device=oracle.device)
     candidates = [
         _best(*samples.climb(starts, output, sign), places, len(columns))
@@ -47,7 +47,13 @@ def probe(trial: Trial, target: Target, *, inputs: int = 64, units: int = 128, r
     x = torch.cat([*candidates, starts.new_zeros(1, len(columns))])
     witness = target.violation(whole, [x])
     if witness is None:
-        return Finding(Guarantee.SEARCHED)
+        note = (
+            f"Only inputs with ones in {len(columns):,} of {oracle.widths[0]:,} places were tried. A bias can "
+            "hide a violation until more are set; method 'vanilla' tries dense inputs."
+        )
+        return Finding(
+            Guarantee.SEARCHED, notes=(note,) if oracle.biased and whole.total < oracle.total else ()
+        )
     return Finding(Guarantee.WITNESS, lift(oracle, columns, witness))
 
 

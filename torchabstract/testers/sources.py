@@ -22,6 +22,8 @@ def as_weights(model: Any) -> Weights:
     """A module, Weights, a file, or a list of matrices."""
     if isinstance(model, Weights):
         return model
+    if isinstance(model, nn.Sequential):  # the usual case need not wait for the import below
+        return module_weights(model)
     if isinstance(model, nn.Module):
         from ..capture.program import Program
 
