@@ -132,6 +132,13 @@ def test_double_weights_behind_a_float_input(tmp_path):
     assert model(torch.eye(4)).tolist() == weight.tolist()
 
 
+def test_a_file_without_inputs_is_a_constant(tmp_path):
+    text = "(float[N, 0] x) => (float[N, 1] y) {y = Gemm(x, w, b)}"
+    model = ta.load(saved(build(text, w=(0, 1), b=F32([2.5])), tmp_path))
+    assert model(torch.zeros(3, 0)).tolist() == [[2.5]] * 3
+    assert lower(model).network.layers[0].bias.tolist() == [2.5]
+
+
 def test_a_fixed_batch_is_a_batch(tmp_path):
     text = "(float[3, 2, 2] x) => (float[3, 1] y) {f = Reshape(x, s) y = MatMul(f, w)}"
     model = ta.load(saved(build(text, s=[3, -1], w=F32([[1], [2], [3], [4]])), tmp_path))

@@ -1,6 +1,5 @@
 """ta.load: a model file as an nn.Module, checked against an evaluation of the file itself."""
 
-import math
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -38,11 +37,11 @@ def _as_the_file_runs(graph: Graph, program: Program) -> Callable[[Tensor], Tens
     evaluate = graph.reference or Program(graph).run
 
     def run(rows: Tensor) -> Tensor:
-        parts = split_row(rows, program.inputs)
-        shaped = [
-            (x.reshape(-1, *spec.shape[1:]) if spec.shape else x.reshape(()), spec) for spec, x in parts
-        ]
-        outputs = evaluate([x.to(spec.dtype) for x, spec in shaped])
+        inputs = []
+        for spec, x in split_row(rows, program.inputs):
+            shape = (len(rows) * spec.shape[0], *spec.shape[1:]) if spec.shape else ()
+            inputs.append(x.reshape(shape).to(spec.dtype))
+        outputs = evaluate(inputs)
         return torch.cat([y.reshape(len(rows), -1) for y in outputs], 1)
 
     return run
@@ -70,8 +69,8 @@ def _checked(graph: Graph, frozen_batch: int | None) -> tuple[Program, Folded]:
 
 def _interpret(graph: Graph) -> tuple[Program, Folded]:
     """A fixed first axis is the batch if the graph treats its rows alike and apart, else part of a row."""
-    if not graph.inputs or not all(math.prod(spec.shape) > 0 for spec in graph.inputs):
-        raise ModelError("it has no input, or an empty one; export it again")
+    if not graph.inputs or any(size < 0 for spec in graph.inputs for size in spec.shape):
+        raise ModelError("it has no input, or one of negative size; export it again")
     leading = {spec.shape[0] for spec in graph.inputs if len(spec.shape) > 1}
     if leading - {1} and len(graph.outputs) > 1:
         raise ModelError(

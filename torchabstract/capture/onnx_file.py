@@ -65,14 +65,13 @@ def _needed(graph: onnx.GraphProto, outputs: Iterable[str]) -> tuple[list[NodePr
 def _input(info: onnx.ValueInfoProto) -> Input:
     tensor = info.type.tensor_type
     dtype = dtype_of(tensor.elem_type, f"input {info.name!r}")
-    sizes = [dim.dim_value for dim in tensor.shape.dim]
-    if not tensor.HasField("shape") or min(sizes[1:], default=1) < 1:
+    sizes = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
+    if not tensor.HasField("shape") or min(sizes[1:], default=0) < 0:
         raise ModelError(
             f"input {info.name!r} has no fixed shape; export it with only the batch axis dynamic"
         )
-    return Input(
-        info.name, tuple(max(size, 1) for size in sizes), dtype, batched=bool(sizes) and sizes[0] < 1
-    )
+    batched = bool(sizes) and sizes[0] < 1
+    return Input(info.name, (1, *sizes[1:]) if batched else tuple(sizes), dtype, batched)
 
 
 def _attributes(node: NodeProto, weights: Weights) -> dict[str, Any]:
