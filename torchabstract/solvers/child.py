@@ -87,7 +87,7 @@ def _start() -> "subprocess.Popen[bytes]":
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
-        start_new_session=True,  # Ctrl-C reaches the parent alone
+        process_group=0,  # Ctrl-C reaches the parent alone
     )
 
 
