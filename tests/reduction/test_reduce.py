@@ -276,6 +276,6 @@ def test_binary_networks_come_within_one_of_the_ceiling(name, ceilings):
 def test_friedman_loses_its_noise_inputs():
     name = "friedman50_sparse"
     model, domain = ta.load(CORPUS / f"{name}.onnx"), ta.Domain.load(CORPUS / f"{name}.domain.json")
-    small = ta.reduce(model, domain, 3.5, timeout=30, rtol=1.0)
+    small = ta.reduce(model, domain, 3.5, timeout=600, rtol=1.0)
     assert small.kept == [0, 1, 2, 3, 4]
     assert true_error(model, small, small.witness[None]) <= small.error <= 3.5

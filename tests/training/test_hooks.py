@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.data import DataLoader
 
 import torchabstract as ta
 from tests.reduction.models import mlp
@@ -98,7 +99,7 @@ def fit(tmp_path, monkeypatch):
         trainer = lightning.Trainer(max_epochs=1, accelerator="cpu", callbacks=list(callbacks), **quiet)
         with torch.random.fork_rng():
             torch.manual_seed(0)
-            trainer.fit(fit.task, [torch.rand(8, 5) for _ in range(3)])
+            trainer.fit(fit.task, DataLoader(torch.rand(24, 5), batch_size=8))
             return state(fit.task) | {"objects": None, "modules": [m.training for m in fit.task.modules()]}
 
     return fit

@@ -22,7 +22,8 @@ from .certificate import Certificate
 from .removal import Removal, plain_torch, weights_hash
 from .result import Reduction
 from .scout import Scout, Unit
-from .selection import Certified, Selection, padded
+from .prover import Certified, Prover, padded
+from .selection import choose
 
 
 class BudgetError(ArgumentError):
@@ -65,17 +66,17 @@ def reduce(
         removal = Removal(study, logits=logits)
         # The abstraction bounds the whole spread of the output, and a shift would only add to that.
         scout = Scout(removal.plain, domain, recentre=method not in ("abstraction", "marabou"))
-        selection = Selection(removal, scout, rtol, progress)
-        if not math.isfinite(selection.allowance):
+        prover = Prover(removal, scout, rtol, progress)
+        if not math.isfinite(prover.allowance):
             raise ModelError(
                 f"the model may overflow {study.network.dtype} on this domain, so no error can be certified; "
                 "narrow the domain or use model.double()"
             )
-        if forced and not selection.force(forced, budget):
-            raise _over_budget(selection, forced, budget)
+        if forced and not prover.force(forced, budget):
+            raise _over_budget(prover, forced, budget)
         if budget is not None:
-            selection.choose(forced, free, budget)
-        return _result(selection, budget)
+            choose(prover, forced, free, budget)
+        return _result(prover, budget)
 
 
 def units_to_drop(domain: Domain, keep: Any, drop: Any, budget: float | None) -> tuple[Unit, list[Unit]]:
@@ -96,8 +97,8 @@ def units_to_drop(domain: Domain, keep: Any, drop: Any, budget: float | None) ->
     return tuple(sorted(dropped)), [columns for _, columns in features if columns[0] not in decided]
 
 
-def _over_budget(selection: Selection, forced: Unit, budget: float | None) -> BudgetError:
-    answer, allowance = selection.proofs[forced].answer, selection.allowance
+def _over_budget(prover: Prover, forced: Unit, budget: float | None) -> BudgetError:
+    answer, allowance = prover.proofs[forced].answer, prover.allowance
     if padded(answer.lower, allowance) > (budget or 0):
         reason = (
             f"the error reaches {down(answer.lower)}, plus {up(allowance, 2)} of rounding; raise max_error"
@@ -109,9 +110,9 @@ def _over_budget(selection: Selection, forced: Unit, budget: float | None) -> Bu
     )
 
 
-def _result(selection: Selection, budget: float | None) -> Reduction:
-    removal, bounds = selection.removal, selection.output_bounds()
-    best, error = _final(removal, selection.best, budget)
+def _result(prover: Prover, budget: float | None) -> Reduction:
+    removal, bounds = prover.removal, prover.output_bounds()
+    best, error = _final(removal, prover.best, budget)
     study, folded, choice = removal.study, best.folded, best.folded.choice
     kept = removal.kept(choice)
     names = [study.domain.names[i] for i in kept]
@@ -120,7 +121,7 @@ def _result(selection: Selection, budget: float | None) -> Reduction:
     )
     points = points.to(study.network.dtype).double()
     reached, place = removal.reached(folded.network, kept, points).max(0)
-    curve = _tradeoff(selection, float(reached), error, budget)
+    curve = _tradeoff(prover, float(reached), error, budget)
     certificate = Certificate(
         model_hash=study.model_hash,
         reduced_hash=weights_hash(lower(folded.module).network),
@@ -146,7 +147,7 @@ def _result(selection: Selection, budget: float | None) -> Reduction:
     if study.domain.names != tuple(f"x{i}" for i in range(len(study.domain))):
         for module in (folded.module, over, under):
             module.input_names = names  # type: ignore[assignment]
-    return Reduction(folded.module, over, under, certificate, curve, selection.status())
+    return Reduction(folded.module, over, under, certificate, curve, prover.status())
 
 
 def _final(removal: Removal, best: Certified, budget: float | None) -> tuple[Certified, float]:
@@ -168,16 +169,16 @@ def _offset(best: Certified, offsets: Tensor, sign: int) -> nn.Sequential:
     return nn.Sequential(*copy.deepcopy(module), *adding.to(next(module.parameters()).device)).eval()
 
 
-def _tradeoff(selection: Selection, reached: float, error: float, budget: float | None) -> Tradeoff:
-    features, chosen = selection.removal.study.domain.select(None), selection.best.folded.choice.columns
+def _tradeoff(prover: Prover, reached: float, error: float, budget: float | None) -> Tradeoff:
+    features, chosen = prover.removal.study.domain.select(None), prover.best.folded.choice.columns
 
     def point(columns: Unit, low: float, high: float) -> Point:
         dropped = set(columns)
         return Point(len(columns), low, high, tuple(name for name, part in features if part[0] in dropped))
 
     others = [
-        point(columns, max(proof.answer.lower, 0.0), padded(proof.answer.upper, selection.allowance))
-        for columns, proof in selection.proofs.items()
+        point(columns, max(proof.answer.lower, 0.0), padded(proof.answer.upper, prover.allowance))
+        for columns, proof in prover.proofs.items()
         if len(columns) != len(chosen)
     ]
     return Tradeoff.of(point(chosen, reached, error), others, budget)

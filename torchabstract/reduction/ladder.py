@@ -28,14 +28,16 @@ class Ladder:
 
     def _drafted(self, sets: Sequence[Unit], deadline: float) -> list[Draft]:
         new = [columns for columns in dict.fromkeys(sets) if columns not in self._drafts]
-        self._drafts.update(zip(new, self.scout.draft(new, deadline), strict=True))
-        return [self._drafts[columns] for columns in sets]
+        found = dict(zip(new, self.scout.draft(new, deadline), strict=True))
+        if time.monotonic() < deadline:  # hurried drafts are worth making again
+            self._drafts |= found
+        return [found.get(columns) or self._drafts[columns] for columns in sets]
 
     def _rungs(self, rungs: Iterable[int], deadline: float) -> list[Draft]:
         return self._drafted([self._columns(self.units[:rung]) for rung in rungs], deadline)
 
     def highest(self, room: float, deadline: float) -> int:
-        """The highest rung that seems to fit."""
+        """The rung below the lowest that seems not to fit."""
         low, high = self.floor, len(self) + 1
         while high > low + 1 and time.monotonic() < deadline:
             rungs = _evenly(low + 1, high - 1, self.scout.sets_at_once(8))
@@ -44,12 +46,15 @@ class Ladder:
             )
             low = max((rung for rung in rungs if estimates[rung] <= room), default=low)
             high = min((rung for rung in rungs if rung > low), default=high)
-        return low
+        return high - 1
 
     def spread(self, count: int, deadline: float) -> list[Draft]:
-        """Up to count rungs of all heights, and the one above the floor."""
-        rungs = [*_evenly(1, len(self), self.scout.sets_at_once(count)), min(self.floor + 1, len(self))]
-        return self._rungs(sorted(set(rungs) - {0}), deadline)
+        """About count rungs of all heights, and the one above the floor."""
+        count = min(count, max(self.scout.sets_at_once(count), 8))
+        # Of very many inputs, often only a small share can go.
+        doubling = [2**power for power in range((len(self) // count).bit_length())]
+        rungs = {*doubling, *_evenly(1, len(self), count), min(self.floor + 1, len(self))}
+        return self._rungs(sorted(rungs), deadline)
 
     def draft(self, rung: int, room: float, deadline: float) -> Draft:
         """The rung's draft. Just above the floor, other sets of that size are tried until one fits."""

@@ -20,7 +20,7 @@ from ..analysis.study import Study
 from ..capture import fingerprint, lower, to_module
 from ..domain import Domain
 from ..errors import ArgumentError
-from ..network import UNIT, Layer, Network
+from ..network import UNIT, Head, Layer, Network
 from ..passes.networks import combine_outputs, other_columns, pure_relu
 from ..question import Answer, Question, Stop, output_rows
 from .choice import Choice, with_shift_inputs
@@ -55,7 +55,8 @@ def weights_hash(network: Network) -> str:
     """A SHA-256 that is the same for a reduced module and for its ONNX file."""
     network = file_form(network)
     digest = hashlib.sha256(network.head.kind.encode() if network.head else b"")
-    for part in (*network.layers, *([network.head] if network.head else [])):
+    parts: list[Layer | Head] = [*network.layers, *([network.head] if network.head else [])]
+    for part in parts:
         digest.update(repr(tuple(part.weight.shape)).encode())
         for values in (part.weight, part.bias):
             digest.update((values + 0.0).cpu().numpy().astype("<f8").tobytes())  # adding 0 turns -0 into 0
@@ -78,10 +79,10 @@ class Removal:
         # The study's allowances are for two runs of the original, and a reduction compares one.
         self.own_error = (study.rounding + study.drift) / 2 + _combining_error(study, rows)
 
-    def within(self, share: float) -> float:
-        """The time at which this share of what is left will have passed."""
+    def within(self, share: float, most: float = math.inf) -> float:
+        """The time at which this share of what is left, or `most` seconds, will have passed."""
         now = time.monotonic()
-        return now + share * max(self.deadline - now, 0)
+        return now + min(share * max(self.deadline - now, 0), most)
 
     def solve(
         self,

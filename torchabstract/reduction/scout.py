@@ -18,7 +18,7 @@ from .choice import Choice
 Unit = tuple[int, ...]
 """Columns that go together: one input, or a one-hot group."""
 
-_WORK = 100_000_000  # multiplications in one pass of a batch, which keeps a step near 10 ms
+_WORK = 30_000_000  # multiplications in one pass of a batch, which keeps a step near 10 ms
 _CLIMBS, _DESCENTS = 10, 14
 _PULL = 0.05  # how much error a real fill value at the end of its range must save; there proofs are harder
 
@@ -52,6 +52,7 @@ class Scout:
         self.centre = self.lower / 2 + self.upper / 2
         for columns, at_most_one in self.groups:
             self.centre[columns] = 1 / (len(columns) + at_most_one)
+        self.witnesses = self.lower.new_zeros(0, len(self.lower))
         self.batch = _WORK // sum(
             layer.weight.numel() + 20 * sum(layer.weight.shape) for layer in network.layers
         )
@@ -60,23 +61,10 @@ class Scout:
         """How many of the wanted sets make one batch."""
         return min(max(self.batch // 32, 2), wanted)
 
-    def ranked(self, units: Sequence[Unit], deadline: float) -> list[Unit]:
-        """The units from the least effect for each of their columns to the most."""
-        count = min(max(4 * self.batch // max(len(units), 1), 8), 512)
-        x = self._sample(count)
-        # The far end of the range shows more of an input's effect than a second sample would.
-        other = torch.where(x > self.centre, self.lower, self.upper)
-        for columns, _ in self.groups:
-            other[:, columns] = x.roll(1, 0)[:, columns]
-        outputs, scores = self.network(x), []
-        size = max(self.batch // count, 1)
-        for part in (units[start : start + size] for start in range(0, len(units), size)):
-            if time.monotonic() > deadline:
-                break
-            change = (self.network(torch.where(self._masks(part), other, x)) - outputs).abs().amax(2)
-            scores += (change.amax(1) + change.mean(1)).nan_to_num(torch.inf).tolist()
-        order = sorted(range(len(scores)), key=lambda i: scores[i] / len(units[i]))
-        return [units[i] for i in order] + list(units[len(scores) :])
+    def remember(self, points: Tensor) -> None:
+        """Keep a method's witnesses as starting points: what is bad for one set is often bad for others."""
+        points = points[:, : len(self.lower)].to(self.lower)
+        self.witnesses = torch.cat([points, self.witnesses])[: min(max(self.batch // 16, 16), 256)]
 
     def draft(self, sets: Sequence[Unit], deadline: float, rounds: int = 3) -> list[Draft]:
         """Fill values and a shift for each set of columns."""
@@ -141,7 +129,8 @@ class Scout:
         sets = len(game.points)
         # Gradients say little about a jump to the next integer, so integers get a wider look first.
         fresh = min(self.batch // (2 * sets), 4096) if self.integer.any() else 0
-        pool = torch.cat([game.points, self._sample(max(fresh, 8 * count)).expand(sets, -1, -1)], 1)
+        shared = torch.cat([self.witnesses, self._sample(max(fresh, 4 * count))])
+        pool = torch.cat([game.points, shared.expand(sets, -1, -1)], 1)
         change = self._change(game, pool)
         starts = torch.cat(
             [change.amax(2).topk(count).indices, change.amin(2).topk(count, largest=False).indices], 1
@@ -168,7 +157,7 @@ class Scout:
         moved = logits - self.network.logits(torch.where(game.dropped, game.fill, game.points))
         reach = (moved.amax(1, keepdim=True) - moved.amin(1, keepdim=True)) * self.recentre
         fill, shift, record = game.fill, game.shift, torch.full_like(game.fill[:, :, :1], torch.inf)
-        scales, means, squares = (self.width, reach), [0.0, 0.0], [0.0, 0.0]
+        scales, means, squares = (self.width, reach), [0 * fill, 0 * shift], [0 * fill, 0 * shift]
         for step in range(_DESCENTS):
             if time.monotonic() > deadline:
                 break

@@ -3,226 +3,98 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+import torch
 
 from .. import search
-from ..question import Answer, Status, Stop
+from ..question import Answer, Question, Status, output_rows
 from .ladder import Ladder
-from .removal import Folded, Removal
-from .scout import Draft, Scout, Unit
+from .prover import Prover
+from .scout import Unit
 
-_REFITS = 12  # times that a witness may send a set back for new fill values
 _RUNGS = 24  # sets on the trade-off curve
 
 
-@dataclass(frozen=True, eq=False)
-class Proof:
-    """What a method has shown of a draft, in exact arithmetic."""
-
-    draft: Draft
-    answer: Answer
-
-
-@dataclass(frozen=True, eq=False)
-class Certified:
-    proof: Proof
-    folded: Folded
-    allowance: float
-
-    @property
-    def error(self) -> float:
-        return padded(self.proof.answer.upper, self.allowance)
-
-
-def padded(upper: float, allowance: float) -> float:
-    """The error to claim. It leaves room for `check` to get other last digits on another machine."""
-    return upper * (1 + 1e-6) + allowance * 1.02
-
-
-class Selection:
-    """`best` is the largest reduction certified so far, and `proofs` the tightest proof of each set tried."""
-
-    def __init__(self, removal: Removal, scout: Scout, rtol: float, progress: search.Progress | None) -> None:
-        self.removal, self.scout, self.rtol, self.progress = removal, scout, rtol, progress
-        self.proofs: dict[Unit, Proof] = {}
-        self.unfinished: Status | None = None  # why a larger set may yet fit
-        started = time.monotonic()
-        self.best = self._certify(self._nothing())
-        self.allowance = self.best.allowance  # a guess for sets that have not been folded
-        removal.deadline -= 1.5 * (time.monotonic() - started)  # the last proof needs a model too
-
-    def _nothing(self) -> Proof:
-        (draft,) = self.scout.draft([()], -math.inf)
-        return Proof(draft, Answer(0.0, 0.0, self.removal.pair(draft.points[0]), Status.CLOSED))
-
-    def _certify(self, proof: Proof) -> Certified:
-        folded = self.removal.fold(proof.draft.choice)
-        return Certified(proof, folded, self.removal.allowance(folded))
-
-    def _room(self, budget: float) -> float:
-        return (budget - padded(0.0, self.allowance)) * (1 - 2e-6)
-
-    def _running(self) -> bool:
-        return time.monotonic() < self.removal.deadline
-
-    def _report(self, *counts: int) -> None:
-        try:
-            if self.progress:
-                self.progress(len(self.best.folded.choice.columns), len(self.removal.study.domain))
-        except StopIteration:
-            self.removal.deadline, self.unfinished = -math.inf, Status.INTERRUPTED
-            raise
-
-    def _stop(self, deadline: float, **levels: float) -> Stop:
-        # A gap that is small beside the allowance is not worth closing.
-        atol = max(self.removal.study.default_atol, self.rtol * self.allowance)
-        return replace(Stop(min(deadline, self.removal.deadline), self.rtol, atol), **levels)
-
-    def _prove(self, drafts: Sequence[Draft], stop: Stop) -> list[Proof]:
-        questions = [draft.choice.question(self.removal.network) for draft in drafts]
-        known = []
-        for draft in drafts:
-            earlier = self.proofs.get(draft.choice.columns)
-            fresh = Answer(0.0, math.inf, self.removal.pair(draft.points[0]), Status.TIMEOUT)
-            known.append(earlier.answer if earlier and earlier.draft is draft else fresh)
-        proofs = list(map(Proof, drafts, self.removal.solve(questions, stop, known, self._report)))
-        for proof in proofs:
-            earlier = self.proofs.get(proof.draft.choice.columns, proof)
-            if proof.answer.upper <= earlier.answer.upper:
-                self.proofs[proof.draft.choice.columns] = proof
-        return proofs
-
-    def _refit(self, proof: Proof, deadline: float) -> Draft:
-        point = proof.answer.witness[:1, : len(self.removal.study.domain)]
-        return self.scout.redraft(proof.draft, point, min(deadline, self.removal.deadline))
-
-    def attempt(self, draft: Draft, budget: float, deadline: float) -> tuple[Draft, bool | None]:
-        """Make the draft the best if it is proved to fit. Returns its last form and None if time ran out."""
-        for _ in range(_REFITS):
-            room = self._room(budget)
-            (proof,) = self._prove([draft], self._stop(deadline, rtol=0.0, atol=0.0, prove=room, refute=room))
-            if proof.answer.upper <= room:
-                certified = self._certify(proof)
-                if certified.error <= budget:
-                    self.best = certified
-                    return draft, True
-                self.allowance = certified.allowance * 1.001
-            elif proof.answer.lower > room:
-                draft = self._refit(proof, deadline)
-            else:
-                return draft, False if proof.answer.status is Status.LOOSE else None
-            if draft.estimate > self._room(budget):
-                break
-            if time.monotonic() > min(deadline, self.removal.deadline):
-                return draft, None
-        return draft, False
-
-    def force(self, columns: Unit, budget: float | None) -> bool:
-        """Start from this set, unless there is a budget that it is not proved to fit."""
-        (draft,) = self.scout.draft([columns], self.removal.within(0.2), rounds=5)
-        if budget is not None:
-            return bool(self.attempt(draft, budget, self.removal.deadline)[1])
-        self.best = self._certify(self.tightest(draft, self.removal.deadline))
-        return True
-
-    def grow(self, ladder: Ladder, budget: float) -> bool:
-        """Drop as much as can be proved, by bisection. Returns False if more time might drop more."""
-        spent: dict[int, float] = {}  # seconds that were not enough for a rung
-        top = ladder.highest(self._room(budget), self.removal.within(0.15))
-        while self._running() and ladder.floor < len(ladder):
-            rung, share = _next_rung(ladder.floor, top, spent)
-            started, deadline = time.monotonic(), self.removal.within(share)
-            if deadline - started < 1.5 * spent.get(rung, 0.0):
-                return False
-            draft = ladder.draft(rung, self._room(budget), (started + deadline) / 2)
-            promising = draft.estimate <= self._room(budget)
-            draft, fits = self.attempt(draft, budget, deadline) if promising else (draft, False)
-            ladder.update(draft)
-            if fits:
-                ladder.settle(draft)
-            elif fits is None:
-                spent[rung] = time.monotonic() - started
-            elif rung > ladder.floor + 1:
-                top, spent[rung] = rung - 1, 0.0
-            elif not (promising and ladder.reject(draft)):
-                return True
-        return ladder.floor == len(ladder)
-
-    def survey(self, ladder: Ladder, deadline: float) -> None:
-        """Bound sets of all sizes, for the trade-off curve."""
-        drafts = ladder.spread(_RUNGS, (time.monotonic() + deadline) / 2)
-        drafts = [draft for draft in drafts if draft.choice.columns != self.best.folded.choice.columns]
-        if drafts and self._running():
-            self._prove(drafts, self._stop(deadline, rtol=max(self.rtol, 0.05)))
-
-    def adopt(self, budget: float) -> None:
-        """Take the largest set that happens to be proved within the budget."""
-        fitting = [proof for proof in self.proofs.values() if proof.answer.upper <= self._room(budget)]
-        self._offer(max(fitting, key=_merit, default=self.best.proof), budget)
-
-    def _offer(self, proof: Proof, budget: float) -> None:
-        if _merit(proof) > _merit(self.best.proof):
-            same = proof.draft is self.best.proof.draft
-            certified = replace(self.best, proof=proof) if same else self._certify(proof)
-            larger = _merit(proof)[0] > _merit(self.best.proof)[0]
-            if certified.error <= (budget if larger else self.best.error):
-                self.best = certified
-
-    def tightest(self, draft: Draft, deadline: float) -> Proof:
-        """The best proof for a draft's set. While there is time to restart, witnesses improve its fill."""
-        patience = (3 * time.monotonic() + deadline) / 4
-        for turn in range(_REFITS):
-            stop, hasty = self._stop(deadline), turn < _REFITS - 1 and time.monotonic() < patience
-            surprise = draft.estimate * (1 + 3 * self.rtol) + stop.atol if hasty else math.inf
-            (proof,) = self._prove([draft], replace(stop, refute=surprise))
-            surprised = proof.answer.lower > surprise
-            if (
-                time.monotonic() > (stop.deadline if surprised else patience)
-                or proof.answer.status is Status.LOOSE
-            ):
-                break
-            draft = self._refit(proof, patience)
-            least = self.proofs[draft.choice.columns].answer.upper
-            if draft.estimate * (1 + 2 * self.rtol) + stop.atol >= least:
-                break
-        return self.proofs[draft.choice.columns]
-
-    def tighten(self, budget: float) -> None:
-        if self.best.folded.choice.columns and self._running():
-            self._offer(self.tightest(self.best.proof.draft, self.removal.deadline), budget)
-
-    def status(self) -> Status:
-        answer = self.best.proof.answer
-        otherwise = answer.status if answer.status in (Status.LOOSE, Status.MEMORY) else Status.TIMEOUT
-        stop = self._stop(math.inf)
-        return self.unfinished or stop.status(answer.lower, answer.upper, otherwise)
-
-    def output_bounds(self) -> list[float]:
-        """A bound for each output of the best reduction. The other outputs often need less than the worst."""
-        network, proof = self.removal.network, self.best.proof
-        count, spent = network.n_outputs, time.monotonic() - self.removal.study.started
-        if count == 1 or not proof.answer.upper or not self._running():
-            return [proof.answer.upper] * count
-        questions = [proof.draft.choice.question(network, output) for output in range(count)]
-        known = [replace(proof.answer, lower=0.0)] * count
-        answers = self.removal.solve(questions, self._stop(time.monotonic() + spent), known, self._report)
-        return [min(answer.upper, proof.answer.upper) for answer in answers]
-
-    def choose(self, forced: Unit, free: Sequence[Unit], budget: float) -> None:
-        """Add to the forced columns as many free units as the budget allows."""
-        removal = self.removal
-        ladder = Ladder(self.scout, forced, self.scout.ranked(free, removal.within(0.1)))
-
-        curve = min(0.05 * max(removal.deadline - time.monotonic(), 0), 3.0)
-        if self._room(budget) > 0 and not self.grow(ladder, budget):
-            self.unfinished = self.unfinished or Status.TIMEOUT
+def choose(prover: Prover, forced: Unit, free: Sequence[Unit], budget: float) -> None:
+    """Add to the forced columns as many free units as the budget allows."""
+    removal = prover.removal
+    if free:
+        ladder = Ladder(prover.scout, forced, _ranked(prover, free, removal.within(0.08, most=2.0)))
+        _survey(prover, ladder, budget, removal.within(0.08, most=0.6))
+        if prover.room(budget) > 0 and not _grow(prover, ladder, budget):
+            prover.unfinished = prover.unfinished or Status.TIMEOUT
+        # The curve is a by-product: it never gets more time than the choice took.
         spent = time.monotonic() - removal.study.started
-        self.survey(ladder, min(time.monotonic() + min(curve, max(spent, 0.5)), removal.within(0.5)))
-        self.adopt(budget)
-        if not self.best.folded.choice.columns and free and self._running():
-            self.tightest(ladder.draft(1, 0.0, removal.within(0.2)), removal.within(0.5))
-            self.adopt(budget)
-        self.tighten(budget)
+        _survey(prover, ladder, budget, removal.within(0.15, most=min(spent, 3.0)))
+        if not prover.best.folded.choice.columns and prover.running():
+            prover.tightest(ladder.draft(1, 0.0, removal.within(0.1)), removal.within(0.7))
+            prover.adopt(budget)
+    prover.tighten(budget)
+
+
+def _ranked(prover: Prover, units: Sequence[Unit], deadline: float) -> list[Unit]:
+    """The units from the least impact per column to the most. A loose bound counts against a unit."""
+    if len(units) == 1 or not prover.running():
+        return list(units)
+    network, domain = prover.removal.plain, prover.removal.study.domain
+    rows = output_rows(None, network.n_outputs)
+    questions, stop = [Question(unit, rows) for unit in units], prover.stop(deadline, rtol=0.2)
+    answers = search.solve(network, domain.replace(step=None), questions, stop, progress=prover.report)
+    scores = [
+        (answer.lower + answer.upper / 8) / len(unit) for unit, answer in zip(units, answers, strict=True)
+    ]
+    order = sorted(range(len(units)), key=scores.__getitem__)
+    prover.scout.remember(torch.cat([answers[i].witness for i in order]))
+    return [units[i] for i in order]
+
+
+def _survey(prover: Prover, ladder: Ladder, budget: float, deadline: float) -> None:
+    """Bound sets of all sizes in one search, and take the largest that fits."""
+    if not prover.running():
+        return
+    drafts = ladder.spread(_RUNGS, (time.monotonic() + deadline) / 2)
+    prover.prove(drafts, prover.stop(deadline, rtol=max(prover.rtol, 0.05)))
+    prover.adopt(budget)
+    ladder.settle(prover.best.proof.draft)
+
+
+def _grow(prover: Prover, ladder: Ladder, budget: float) -> bool:
+    """Drop as much as can be proved, by bisection. Returns False if more time might drop more."""
+    spent: dict[int, float] = {}  # on each rung that failed
+    needed: dict[int, float] = {}  # a forecast, for those that ran out of time
+    top = ladder.highest(prover.room(budget), prover.removal.within(0.1))
+    while prover.running() and ladder.floor < len(ladder):
+        rung, share = _next_rung(ladder.floor, top, spent)
+        half = prover.removal.within(0.5) - time.monotonic()
+        if hopeful := [k for k, seconds in needed.items() if k > ladder.floor + 1 and seconds < half]:
+            rung, share = max(hopeful), 0.6
+        needed.pop(rung, None)
+        started, deadline = time.monotonic(), prover.removal.within(share)
+        if deadline - started < 1.5 * spent.get(rung, 0.0):
+            return False
+        draft = ladder.draft(rung, prover.room(budget), (started + deadline) / 2)
+        promising = draft.estimate <= prover.room(budget)
+        draft, fits = prover.attempt(draft, budget, deadline) if promising else (draft, False)
+        ladder.update(draft)
+        if fits:
+            ladder.settle(draft)
+        elif fits is None:
+            spent[rung] = time.monotonic() - started
+            needed[rung] = spent[rung] * _slowdown(
+                prover.proofs[draft.choice.columns].answer, prover.room(budget)
+            )
+        elif rung > ladder.floor + 1:
+            top, spent[rung] = rung - 1, 0.0
+        elif not (promising and ladder.reject(draft)):
+            return True
+    return ladder.floor == len(ladder)
+
+
+def _slowdown(answer: Answer, room: float) -> float:
+    """How many times longer a proof may take than it had. A gap closes about as the root of the time."""
+    if not answer.lower < room:
+        return math.inf
+    return min(max((answer.upper - answer.lower) / (room - answer.lower), 1.5), 1e6) ** 2
 
 
 def _next_rung(floor: int, top: int, spent: dict[int, float]) -> tuple[int, float]:
@@ -230,10 +102,8 @@ def _next_rung(floor: int, top: int, spent: dict[int, float]) -> tuple[int, floa
     failed = min((rung for rung in spent if rung > floor), default=None)
     if failed is None:
         return (top, 0.1) if top > floor + 1 else (floor + 1, 0.4)
-    if failed > floor + 1:
-        return (floor + failed + 1) // 2, 1 / (math.log2(failed - floor) + 2)
-    return failed, 0.7
-
-
-def _merit(proof: Proof) -> tuple[int, float]:
-    return len(proof.draft.choice.columns), -proof.answer.upper
+    if failed == floor + 1:
+        return failed, 0.7
+    # A failure uses up its whole share and a success seldom does, so lean to the low side.
+    rung = min(max(math.isqrt((floor + 1) * (failed + 1)), floor + 1), failed - 1)
+    return rung, 1 / (math.log2(failed - floor) + 2)

@@ -58,4 +58,6 @@ class ReduceCallback(Callback):
 
     def on_fit_end(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
         if trainer.is_global_zero:
-            self.outcome = after_training(**self.options.arguments | {"model": self._model(pl_module)})
+            self.outcome = after_training(
+                self._model(pl_module), *self.options.args[1:], **self.options.kwargs
+            )

@@ -19,7 +19,7 @@ _KNEE = 0.05
 _GENTLE = {"relu", "relu6", "leaky_relu", "prelu", "hardtanh", "threshold", "abs", "neg", "sigmoid", "tanh"}
 _GENTLE |= {"softmax", "log_softmax", "clamp", "clip", "clamp_min", "clamp_max"}
 _SUMS = {"add", "radd", "iadd", "sub", "rsub", "isub", "subtract", "maximum", "minimum"}
-_SCALINGS = dict.fromkeys(["mul", "rmul", "imul"], torch.mul)
+_SCALINGS: dict[str, Callable[..., Tensor]] = dict.fromkeys(["mul", "rmul", "imul"], torch.mul)
 _SCALINGS |= dict.fromkeys(["div", "idiv", "truediv", "itruediv"], torch.div)
 _LAYERS = {"linear", "matmul", "mm", "bmm", "addmm", "einsum", "conv1d", "conv2d"}
 
