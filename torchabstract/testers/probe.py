@@ -48,7 +48,7 @@ def probe(trial: Trial, target: Target, *, inputs: int = 64, units: int = 128, r
     witness = target.violation(whole, [x])
     if witness is None:
         note = (
-            f"Only inputs with ones in {len(columns):,} of {oracle.widths[0]:,} places were tried. A bias can "
+            f"Only {len(columns):,} of {oracle.widths[0]:,} inputs were ever set to 1. A bias can "
             "hide a violation until more are set; method 'vanilla' tries dense inputs."
         )
         return Finding(
