@@ -57,7 +57,14 @@ def direction(
     >>> ta.direction(model, domain, ["dose"])["dose"].verdict
     """
     study = Study(
-        model, domain, output=output, timeout=timeout, method="search", logits=logits, device=device, n_jobs=n_jobs
+        model,
+        domain,
+        output=output,
+        timeout=timeout,
+        method="search",
+        logits=logits,
+        device=device,
+        n_jobs=n_jobs,
     )
     tolerance = study.default_atol if tolerance is None else amount("tolerance", tolerance)
     chosen = []

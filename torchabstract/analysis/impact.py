@@ -44,9 +44,18 @@ def impact(
     >>> x, x_other = entry.witness
     """
     study = Study(
-        model, domain, output=output, timeout=timeout, method=method, logits=logits, device=device, n_jobs=n_jobs
+        model,
+        domain,
+        output=output,
+        timeout=timeout,
+        method=method,
+        logits=logits,
+        device=device,
+        n_jobs=n_jobs,
     )
-    stop = Stop(study.deadline, amount("rtol", rtol), study.default_atol if atol is None else amount("atol", atol))
+    stop = Stop(
+        study.deadline, amount("rtol", rtol), study.default_atol if atol is None else amount("atol", atol)
+    )
     if resume is not None:
         _check_resumable(study, resume)
     return _report(study, inputs, stop, resume, progress)
@@ -75,7 +84,14 @@ def insignificant(
     """
     threshold = amount("threshold", threshold)
     study = Study(
-        model, domain, output=output, timeout=timeout, method=method, logits=logits, device=device, n_jobs=n_jobs
+        model,
+        domain,
+        output=output,
+        timeout=timeout,
+        method=method,
+        logits=logits,
+        device=device,
+        n_jobs=n_jobs,
     )
     room = math.nextafter(threshold - study.rounding, -math.inf)
     stop = Stop(study.deadline, 0.0, min(study.default_atol, 1e-6 * threshold), room, threshold)

@@ -50,8 +50,10 @@ class Study:
                 f"Method {method!r} leaves out the final {head.kind}: all figures are on the logits."
             )
             self.lowered, logits = lower(model, domain, logits=True), True
-        self.logits, self.model_hash = logits, fingerprint(model)
-        self.network = self.lowered.network.to(checked_device(self.lowered.device if device is None else device))
+        self.logits, self.model_hash = logits, fingerprint(model, domain)
+        self.network = self.lowered.network.to(
+            checked_device(self.lowered.device if device is None else device)
+        )
         self.rows = output_rows(output, self.network.n_outputs)
         self.output: int | tuple[float, ...] | None = None
         if output is not None:

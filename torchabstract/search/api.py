@@ -51,7 +51,9 @@ def solve(
     return _ordinary(answers)
 
 
-def find_witnesses(network: Network, domain: Domain, questions: Sequence[Question], stop: Stop) -> list[Answer]:
+def find_witnesses(
+    network: Network, domain: Domain, questions: Sequence[Question], stop: Stop
+) -> list[Answer]:
     """A few hunts for each question's witness, ending early at the deadline. The upper bounds are crude."""
     if not questions:
         return []
@@ -75,7 +77,10 @@ def maximize(network: Network, domain: Domain, stop: Stop) -> Answer:
         margin = 2 * (high - low)
         stop = replace(stop, prove=stop.prove - margin, refute=stop.refute + margin)
         (change,) = Search(Problem(network, domain, [question], stop.deadline), stop, low).run()
-    lower, upper = math.nextafter(change.lower + low, -math.inf), math.nextafter(change.upper + high, math.inf)
+    lower, upper = (
+        math.nextafter(change.lower + low, -math.inf),
+        math.nextafter(change.upper + high, math.inf),
+    )
     return _ordinary([replace(change, lower=lower, upper=upper)])[0]
 
 
@@ -84,7 +89,11 @@ def replay(network: Network, domain: Domain, question: Question, pair: Tensor) -
     with _plain(network):
         space, rows = Space(domain.inward(network.dtype), [question], network.device), question.outputs
         pair = pair.to(space.lower)
-        if not question.signed and space.ordered[0] and pair[0, question.columns[0]] < pair[1, question.columns[0]]:
+        if (
+            not question.signed
+            and space.ordered[0]
+            and pair[0, question.columns[0]] < pair[1, question.columns[0]]
+        ):
             pair = pair.flip(0)
         pair = space.snap(pair.T[:, :, None], space.columns.new_zeros(1), network.dtype)[:, :, 0].T
         rows = (rows if question.signed else torch.cat([rows, -rows])).to(pair)

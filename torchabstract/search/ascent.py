@@ -5,17 +5,22 @@ import time
 import torch
 from torch import Tensor
 
-from .knobs import K
 from .problem import Problem
 from .witnesses import LEADS, Witnesses
+
+HOTTEST, COLDEST, FADE = 2.0, 0.04, 0.02
+"""The range of a start's smoothing, in units of each neuron's spread, and the part left at the end."""
+PACE, SLOWEST, DECAY = 0.45, 0.1, 0.07
+OWN, BORROWED, LED = 0.25, 0.3, 0.2
+"""The shares of starts near the question's best pair, near another's, and at a relaxation's maximiser."""
+TRIALS = 16
 
 
 class Ascent:
     def __init__(self, problem: Problem, witnesses: Witnesses) -> None:
-        self.problem, self.witnesses, self.deadline = problem, witnesses, problem.deadline
+        self.problem, self.witnesses = problem, witnesses
         self.space, self.dtype = problem.witness_space, problem.fast.slope.dtype
         self.width = self.space.upper - self.space.lower
-        # How far each neuron moves over the domain, which sets the scale of its smoothing.
         self.spreads = []
         h = problem.samples.to(self.dtype).T
         for stage in problem.fast.stages:
@@ -23,41 +28,64 @@ class Ascent:
             self.spreads.append(z.std(1, keepdim=True).clamp(min=torch.finfo(self.dtype).tiny ** 0.4))
             h = z * stage.slope + z.clamp(min=0) * stage.bend
 
+    def hunt(self, which: Tensor, starts: int, steps: int) -> None:
+        """Climb from `starts` pairs for each question, then polish the best of each."""
+        pairs, goal = self._starts(which.repeat(starts))
+        self.witnesses.offer(pairs, goal)
+        pairs = self._climb(pairs, goal, steps)
+        value = self.witnesses.offer(pairs, goal).view(starts, -1)
+        if self.space.discrete:
+            best = value.topk(max(1, starts // TRIALS), 0).indices * len(which)
+            best = (best + torch.arange(len(which), device=which.device)).flatten()
+            self._polish(pairs[:, :, best], goal[best], steps // 3)
+
     def _random(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self.problem.generator, dtype=self.dtype, device=self.problem.device)
+        return torch.rand(
+            shape, generator=self.problem.generator, dtype=self.dtype, device=self.problem.device
+        )
 
     def _pick(self, count: int | Tensor, batch: int) -> Tensor:
         return (self._random(batch).double() * count).long()
 
-    def starts(self, which: Tensor) -> tuple[Tensor, Tensor]:
-        """Pairs and goals: some fresh, some near the best pair of this question or of another."""
-        goals, known, batch, n = self.problem.goals, self.witnesses, len(which), len(self.space)
-        goal = goals.first[which] + self._pick(goals.counts[which], batch)
-        kind, varies = self._random(batch), self.space.varies(which)
+    def _starts(self, which: Tensor) -> tuple[Tensor, Tensor]:
+        space, goals, known, batch, n = (
+            self.space,
+            self.problem.goals,
+            self.witnesses,
+            len(which),
+            len(self.space),
+        )
+        # Fresh points range from uniform to nearly all corners.
         share = (self._random(n, batch) - 0.5) / self._random(batch).square().clamp(min=0.01)
-        x = self.space.lower + self.width * (share + 0.5).clamp(0, 1)
-        own, borrowed = kind < K.w_own, kind > 1 - K.w_borrow
-        source = torch.where(own, which, self._pick(len(known.lower), batch))
-        keep = ((self._random(n, batch) > self._random(batch) ** K.w_npow * K.w_noise) & (own | borrowed)).double()
-        ends = (self._random(n, 2, batch) * 3 - 1).clamp(0, 1).sort(1, descending=True).values
-        ends = torch.where(self._random(batch) < 0.5, ends, ends.new_tensor([[1.0], [0.0]]))
-        pairs = x.lerp(known.pair[:, 0, source], keep)[:, None].repeat(1, 2, 1)
-        moved = self.space.lower[:, None] + self.width[:, None] * ends
-        moved = torch.where(self.space.ordered[which] > 0, moved, moved[:, :, :].lerp(moved.flip(1), self._random(n, 1, batch).round().double()))
-        moved = moved.lerp(known.pair[:, :, which], (keep * own)[:, None])
-        pairs, goal = pairs.lerp(moved, varies[:, None]), torch.where(own, known.goal[which], goal)
-        led = (self._random(batch) < K.w_lead) & (known.lead_count[which] > 0)
-        place = self._pick(known.lead_count[which].clamp(max=LEADS), batch)
-        lead = known.leads[:, :, which, place].double()
-        return pairs.lerp(lead, led.double()), torch.where(led, known.lead_goal[which, place], goal)
+        x = space.lower + self.width * (share + 0.5).clamp(0, 1)
+        ends = (self._random(n, 2, batch) * 3 - 1).clamp(0, 1)
+        ends = ends.lerp(ends.new_tensor([[1.0], [0.0]]), self._random(batch).round())
+        ends = ends.lerp(torch.stack([ends.amax(1), ends.amin(1)], 1), space.ordered[which].to(ends))
+        moved = space.lower[:, None] + self.width[:, None] * ends
+        goal = goals.first[which] + self._pick(goals.counts[which], batch)
 
-    def gradient(self, pairs: Tensor, row: Tensor, widths: list[Tensor]) -> Tensor:
-        """The gradient of row·f at both points, with each kink rounded off over its width."""
+        kind = self._random(batch)
+        own, source = kind < OWN, self._pick(len(known.lower), batch)
+        keep = (self._random(n, batch) > 0.4 * self._random(batch) ** 3) & (kind < OWN + BORROWED)
+        x = x.lerp(known.pair[:, 0, torch.where(own, which, source)], keep.double())
+        moved = moved.lerp(known.pair[:, :, which], (keep & own).double()[:, None])
+        pairs, goal = (
+            x[:, None].lerp(moved, space.varies(which)[:, None]),
+            torch.where(own, known.goal[which], goal),
+        )
+
+        led = (kind > 1 - LED) & (known.lead_count[which] > 0)
+        place = self._pick(known.lead_count[which].clamp(max=LEADS), batch)
+        pairs = pairs.lerp(known.leads[:, :, which, place].double(), led.double())
+        return pairs, torch.where(led, known.lead_goal[which, place], goal)
+
+    def _gradient(self, pairs: Tensor, row: Tensor, blurs: list[Tensor]) -> Tensor:
+        """The gradient of row·(f(x) − f(x')), with relu(z) smoothed to (z + √(z² + blur)) / 2."""
         fast = self.problem.fast
         h, slopes = pairs.flatten(1), []
-        for stage, width in zip(fast.stages[:-1], widths, strict=False):
+        for stage, blur in zip(fast.stages[:-1], blurs, strict=False):
             z = torch.addmm(stage.bias, stage.weight, h)
-            root = torch.addcmul(width, z, z).sqrt_()
+            root = torch.addcmul(blur, z, z).sqrt_()
             h, slope = z.lerp(root, 0.5), (z / root).add_(1).mul_(0.5)
             if not stage.relu:
                 h, slope = h * stage.bend + z * stage.slope, slope * stage.bend + stage.slope
@@ -65,7 +93,7 @@ class Ascent:
         last, cost = fast.stages[-1], torch.cat([row, -row], 1)
         if head := fast.network.head:
             # A flatter head keeps a gradient where the true one is saturated.
-            logits = torch.addmm(last.bias, last.weight, h) / (1 + widths[-1].mean(0).sqrt())
+            logits = torch.addmm(last.bias, last.weight, h) / (1 + blurs[-1].mean(0).sqrt())
             cost = head.weight.T @ cost
             if head.kind == "softmax":
                 share = logits.softmax(0)
@@ -76,74 +104,66 @@ class Ascent:
             cost = (stage.weight.T @ cost).mul_(slope)
         return (fast.stages[0].weight.T @ cost).view_as(pairs)
 
-    def climb(self, pairs: Tensor, goal: Tensor, steps: int) -> Tensor:
-        """Adam on the inputs while the smoothing fades. Each start has its own heat and pace."""
+    def _climb(self, pairs: Tensor, goal: Tensor, steps: int) -> Tensor:
+        """Adam on the inputs while the smoothing fades and integers harden. Each start has its own heat."""
         space, dtype, batch = self.space, self.dtype, len(goal)
-        which, row = self.problem.goals.question[goal], self.problem.goals.output_row(goal).to(dtype)
-        row = row / row.abs().amax(0).clamp(min=1e-30)
+        which, row = self.problem.goals.question[goal], self.problem.goals.output_row(goal)
+        row = (row / row.abs().amax(0)).nan_to_num_(0.0).to(dtype)
         box = space.box(which).to(dtype)
         (lower, upper), (least, most) = box[:, :, :2].contiguous(), box[:, :, 2]
-        shared = (1 - space.varies(which)).to(dtype)[:, None]
+        shared, whole = (1 - space.varies(which)).to(dtype)[:, None], space.whole(which)[:, :2].to(dtype)
         pairs = self.witnesses.snap(pairs, goal).to(dtype)
-        heat = self._random(batch)
-        blur = (K.w_hot * K.w_cold**heat).repeat(2)
-        widths = [(spread * blur).square_() for spread in self.spreads]
-        width = self.width.to(dtype)[:, None]
-        pace = width * (K.w_lr * K.w_lrcold ** (heat * self._random(batch)))
-        whole = space.integer.to(dtype)[:, None] * (1 - space.pinned(which).to(dtype)[:, None] * pairs.new_tensor([[0], [1]]))
+        chill, width = self._random(batch), self.width.to(dtype)[:, None]
+        blurs = [
+            (spread * (HOTTEST * (COLDEST / HOTTEST) ** chill).repeat(2)).square_() for spread in self.spreads
+        ]
+        pace = width * (PACE * SLOWEST ** (chill * self._random(batch)))
         unit = width / self.spreads[-1].max()
         moment, square = torch.zeros_like(pairs), torch.zeros_like(pairs)
         for step in range(steps):
-            if time.monotonic() > self.deadline:
+            if time.monotonic() > self.problem.deadline:
                 break
-            point = pairs
-            if space.discrete:
-                point = pairs.lerp(pairs.round(), whole * min(1.0, K.w_hard * (step / steps) ** 2))
-            gradient = self.gradient(point, row, widths)
+            point = (
+                pairs.lerp(pairs.round(), whole * (0.7 * (step / steps) ** 2)) if space.discrete else pairs
+            )
+            gradient = self._gradient(point, row, blurs)
             gradient = gradient.addcmul(gradient.flip(1), shared).mul_(unit)
-            moment.lerp_(gradient, K.w_b1)
-            square.lerp_(gradient.square_(), max(0.1, 1 / (step + 1)))
-            pairs.addcmul_(moment / (square + 1e-30).sqrt_(), pace, value=K.w_decay ** (step / steps))
-            pairs.clamp_(lower, upper)
+            moment.lerp_(gradient, 0.45)
+            square.lerp_(gradient.square_().add_(1e-30), max(0.1, 1 / (step + 1)))
+            pairs.addcmul_(square.rsqrt().mul_(moment), pace, value=DECAY ** (step / steps)).clamp_(
+                lower, upper
+            )
             if space.simplices:
                 space.simplices.normalize(pairs)
-            delta = pairs[:, 0] - pairs[:, 1]
-            over = delta - delta.clamp(least, most)
-            pairs[:, 0].sub_(over, alpha=0.5)
-            pairs[:, 1].add_(over, alpha=0.5)
-            for part in widths:
-                part.mul_(K.w_fade ** (2 / steps))
+            x, other = pairs.unbind(1)
+            over = x - other
+            over -= over.clamp(least, most)
+            x.sub_(over, alpha=0.5)
+            other.add_(over, alpha=0.5)
+            for blur in blurs:
+                blur.mul_(FADE ** (2 / steps))
         return pairs
 
-    def polish(self, pairs: Tensor, goal: Tensor, rounds: int, trials: int) -> None:
+    def _polish(self, pairs: Tensor, goal: Tensor, rounds: int) -> None:
         """Move one or two inputs at a time, by whole steps for integers, and keep what helps."""
         witnesses, space, n, count = self.witnesses, self.space, len(self.space), len(goal)
-        goal, batch = goal.repeat(trials), count * trials
+        goal, batch = goal.repeat(TRIALS), count * TRIALS
         shared = 1 - space.varies(self.problem.goals.question[goal])
         members = torch.arange(count, device=goal.device)
         for _ in range(rounds):
-            if time.monotonic() > self.deadline:
+            if time.monotonic() > self.problem.deadline:
                 break
-            chosen = self._random(n, 1, batch) < K.w_moves / n
+            signs = (self._random(n, 2, batch) - 0.5).sign_() * (self._random(n, 1, batch) < 1.6 / n)
             size = (self._random(n, 2, batch) * -6).exp_() * (1.5 * self.width[:, None])
-            move = size.add_(space.integer[:, None] * 0.6).mul_(chosen * (self._random(n, 2, batch) - 0.5).sign())
+            move = size.add_(space.integer[:, None] * 0.6).mul_(signs)
             move[:, 1].lerp_(move[:, 0], shared)
             move[:, :, :count] = 0
-            tried = pairs.repeat(1, 1, trials)
+            tried = pairs.repeat(1, 1, TRIALS).double()
             # At the edge of its range an input can only move inwards.
-            stuck = (tried + move).clamp_(space.lower[:, None], space.upper[:, None]).sub_(tried).sign_().abs_()
-            tried = witnesses.snap(tried.addcmul_(move, 2 * stuck - 1), goal)
-            best = witnesses.estimate(tried, goal).view(trials, count).argmax(0)
+            free = (
+                (tried + move).clamp_(space.lower[:, None], space.upper[:, None]).sub_(tried).sign_().abs_()
+            )
+            tried = witnesses.snap(tried.addcmul_(move, 2 * free - 1), goal)
+            best = witnesses.estimate(tried, goal).view(TRIALS, count).argmax(0)
             pairs = tried[:, :, best * count + members]
         witnesses.offer(pairs, goal[:count])
-
-    def hunt(self, which: Tensor, starts: int, steps: int) -> None:
-        """Climb from `starts` pairs for each question, then polish the best of each."""
-        pairs, goal = self.starts(which.repeat(starts))
-        self.witnesses.offer(pairs, goal)
-        pairs = self.climb(pairs, goal, steps)
-        value = self.witnesses.offer(pairs, goal).view(starts, -1)
-        elite = max(1, int(starts / K.w_elite))
-        best = (value.topk(elite, 0).indices * len(which) + torch.arange(len(which), device=which.device)).flatten()
-        if self.space.discrete:
-            self.polish(pairs[:, :, best], goal[best], int(steps / K.w_polish), int(K.w_trials))

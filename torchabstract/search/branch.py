@@ -1,104 +1,110 @@
-"""Choosing where to split a subproblem, and splitting it."""
+"""Choosing where to split a subproblem, and splitting it.
+
+A split is one of the box's ranges: an input's x, x' or step, cut in the middle; a neuron's z or z', cut
+at zero; or, under a sigmoid, a logit, cut in the middle.
+"""
 
 import torch
 from torch import Tensor
 
-from .multipliers import Solution
-from .knobs import K
 from .problem import Problem
 from .propagate import Propagation
 
-CANDIDATES = 16
+CANDIDATES = 6
+INPUT_BONUS = 2.0
+"""Splitting an input also settles neurons further down the tree, which one step's gain does not show."""
+STEP_SHARE = 0.06
+"""The part of all slack that is put down to the range of a step."""
+KINK_SHARE = 0.5
+TRUST = 0.5
+"""The power to which a split's measured pay-off enters its score."""
+PRIOR_TRIALS = 2.4
+MEMORY = 0.9999
 
 
 class Brancher:
-    """Scores splits by the slack they remove, times how well such scores have paid off so far."""
+    """Scores splits by the slack that they remove, times how well such scores have paid off (pseudo-costs)."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, chain = problem, problem.chain
-        self.whole = torch.zeros_like(chain.slope[:, 0])
+        self.problem, chain = problem, problem.fast
+        self.whole = torch.zeros_like(problem.chain.slope[:, 0])
         self.whole[chain.inputs] = problem.space.integer[:, 0]
-        self.at_kink = (chain.bend[:, 0] != 0).double()
-        self.promised = problem.fast.slope.new_zeros(3 * chain.rows)
-        self.gained = torch.zeros_like(self.promised)
-        self.tried = torch.zeros_like(self.promised)
-        sizes = torch.tensor([3 * chain.n, *(3 * len(s.bias) for s in chain.stages)], device=problem.device)
-        self.layer = 2 * torch.repeat_interleave(sizes) + (torch.arange(3 * chain.rows) % 3 == 2)
-        self.bias = torch.ones_like(self.promised)
-        self.bias[: 3 * chain.n] = K.bias
-        self.worth = self.bias.clone()
+        self.kinked = (chain.bend != 0).to(chain.bend)
+        sizes = torch.tensor([chain.n, *(len(stage.bias) for stage in chain.stages)], device=problem.device)
+        column = torch.arange(3 * chain.rows, device=problem.device) % 3
+        self.kind = 2 * torch.repeat_interleave(3 * sizes) + (column == 2)
+        self.bonus = torch.ones_like(self.kind).to(chain.bend).masked_fill(self.kind < 2, INPUT_BONUS)
+        self.worth = self.bonus.clone()
+        self.record = chain.bend.new_zeros(3, 3 * chain.rows)  # gains, promises and trials
 
-    def scores(self, box: Tensor, which: Tensor, primal: Solution, found: Propagation, cost: Tensor) -> Tensor:
-        """(rows, 3, batch): about how much each split would lower the bound; negative if it is not possible."""
-        fast, n, batch = self.problem.fast, self.problem.chain.n, len(which)
-        dtype, tiny = primal.gap.dtype, torch.finfo(primal.gap.dtype).tiny
-        width = (box[1] - box[0]).to(dtype)
-        gap = primal.gap
-        score = torch.zeros_like(width)
-        # A neuron's slack shrinks with its range, so its inputs share it by their part in that range.
-        first = fast.stages[0]
+    def choose(
+        self, box: Tensor, varies: Tensor, gap: Tensor, found: Propagation, cost: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The best splits of each subproblem, and about how much each would lower the bound."""
+        fast, n, tiny = self.problem.fast, self.problem.chain.n, torch.finfo(gap.dtype).tiny
+        width, varies = (box[1] - box[0]).to(gap), varies.to(gap)
         per_width = (gap / (width[:, :2] + tiny)).flatten(1)
-        blame = (first.magnitude.T @ per_width[first.rows]).view(n, 2, batch) * width[:n, :2]
-        by_member = blame.new_zeros(2 * batch, n)
-        for place, reach in found.reach:
-            if reach is not None:
-                share = per_width.view(-1).index_select(0, place) * (place >= first.rows.stop * 2 * batch)
-                by_member.index_add_(0, place % (2 * batch), reach.to(dtype) * share[:, None])
-        blame = (blame + by_member.T.view(n, 2, batch)) * 0.5
-        if found.second is not None:
-            blame += (found.second.to(dtype) * per_width[fast.stages[1].rows, None]).sum(0).view(n, 2, batch) * 0.5
-        elif not found.reach:
-            blame *= gap.sum(0) / (gap[first.rows].sum(0) + tiny)
-        varies = self.problem.space.varies(which).to(dtype)
+        score, possible = torch.zeros_like(width), torch.zeros_like(width)
+
+        blame = self._blame(per_width, gap, width[:n, :2], found) * 0.5
         score[:n, 0] = blame[:, 0] + blame[:, 1] * (1 - varies)
-        score[:n, 1] = blame[:, 1] * varies
-        score[:n, 2] = gap.sum((0, 1)) * varies * K.tsplit * (width[:n, 2] / (box[:, :n, 2].abs().amax(0) + tiny))
-        score[:n] += (cost.abs().to(dtype) * width[:n]).mul_(1e-4)
-        lower, upper = box[:, n:, :2].to(dtype)
-        depth = torch.minimum(-lower, upper).clamp_(min=0).mul_(self.at_kink[n:, None, None].to(dtype))
-        score[n:, :2] = gap[n:]
-        for stage, after in zip(fast.stages[:-2], fast.stages[1:-1], strict=True):
-            passed = (after.magnitude.T @ per_width[after.rows]).view(-1, 2, batch)
-            own = slice(stage.rows.start - n, stage.rows.stop - n)
-            score[stage.rows, :2].addcmul_(passed, depth[own], value=K.indirect * 0.5)
-        possible = torch.zeros_like(score)
-        possible[n:, :2] = depth.sign()
-        if self.problem.goals.anchored:
-            possible[fast.logits, :2] = (gap[fast.logits] * (width[fast.logits, :2] - 1e-6)).sign().clamp_(min=0)
+        score[:n, 1] = blame[:, 1]
+        score[:n, 2] = gap.sum((0, 1)) * STEP_SHARE * (width[:n, 2] / (box[:, :n, 2].abs().amax(0) + tiny))
+        # Where no neuron has slack, what is left is integrality.
+        score[:n].addcmul_(cost.abs().to(gap), width[:n], value=1e-4)
         possible[:n] = (box[1, :n] - box[0, :n] - 1e-13 * found.size[:n, None]).sign().clamp_(min=0)
         possible[:n, 1:] *= varies[:, None]
-        return score.nan_to_num_(0).mul_(possible).add_(possible - 1)
 
-    def choose(self, score: Tensor) -> tuple[Tensor, Tensor]:
-        score = score.flatten(0, 1)
-        ranked = (score * self.worth[:, None]).T.contiguous()
-        choice = ranked.topk(min(self.k, len(score)), 1).indices.T
+        lower, upper = box[:, :, :2]
+        depth = torch.minimum(-lower, upper).to(gap).clamp_(min=0).mul_(self.kinked[:, None])
+        score[n:, :2], possible[n:, :2] = gap[n:], depth[n:].sign()
+        for stage, after in zip(fast.stages[:-2], fast.stages[1:-1], strict=True):
+            # Settling a neuron narrows the next layer too.
+            passed = (after.magnitude.T @ per_width[after.rows]).unflatten(1, (2, -1))
+            score[stage.rows, :2].addcmul_(passed, depth[stage.rows], value=KINK_SHARE)
+        if self.problem.goals.anchored:
+            possible[fast.logits, :2] = (gap * (width[:, :2] - 1e-6))[fast.logits].sign().clamp_(min=0)
+
+        score = score.nan_to_num_(0.0).mul_(possible.nan_to_num_(0.0)).add_(possible - 1).flatten(0, 1)
+        choice = (score * self.worth[:, None]).T.contiguous().topk(CANDIDATES, 1).indices.T
         return choice, score.gather(0, choice)
 
-    k = CANDIDATES
+    def _blame(self, per_width: Tensor, gap: Tensor, width: Tensor, found: Propagation) -> Tensor:
+        """A neuron's slack shrinks with its range, so the inputs share it by their parts in that range."""
+        first, *later = self.problem.fast.stages
+        blame = (first.magnitude.T @ per_width[first.rows]) * width.flatten(1)
+        members = blame.shape[1]
+        if found.composed is not None:
+            blame += (found.composed.to(gap) * per_width[later[0].rows, None]).sum(0)
+        elif not found.substituted:
+            blame *= (gap.sum(0) / gap[first.rows].sum(0)).nan_to_num_(0.0, 0.0).flatten()
+        if found.substituted:
+            by_member = blame.new_zeros(members, len(blame))
+            for place, parts in found.substituted:
+                share = per_width.view(-1).index_select(0, place) * (place >= first.rows.stop * members)
+                by_member.index_add_(0, place % members, parts.to(gap).mul_(share[:, None]))
+            blame += by_member.T
+        return blame.view_as(width)
 
-    def split(self, box: Tensor, choice: Tensor, which: Tensor, upper_half: Tensor) -> None:
-        """Cut each box in place, keeping the upper half where upper_half is 1 and else the lower."""
+    def split(self, box: Tensor, choice: Tensor, upper_half: Tensor) -> None:
+        """Cut each box in place, keeping the upper half where upper_half is true and else the lower."""
         lower, upper = box.flatten(1, 2)
         row, choice = choice // 3, choice[None]
-        low, high = lower.gather(0, choice)[0], upper.gather(0, choice)[0]
-        cut = low.lerp(high, 0.5) * (1 - self.at_kink[row])
+        low, high = lower.gather(0, choice), upper.gather(0, choice)
+        cut = low.lerp(high, 0.5) * (1 - self.kinked[row, 0])
         # Between two whole numbers, so that the halves of an integer range do not share a value.
         cut = cut.lerp(cut.floor() + 0.5, self.whole[row] * (high - low > 0.9))
-        lower.scatter_(0, choice, low.lerp(cut, upper_half)[None])
-        upper.scatter_(0, choice, cut.lerp(high, upper_half)[None])
+        lower.scatter_(0, choice, torch.where(upper_half, cut.maximum(low), low))
+        upper.scatter_(0, choice, torch.where(upper_half, high, cut.minimum(high)))
 
     def learn(self, choice: Tensor, promise: Tensor, gain: Tensor) -> None:
         """promise and gain are relative to the parent's distance from being pruned."""
-        keep = K.memory ** len(choice)
-        self.promised.mul_(keep).index_add_(0, choice, promise.to(self.promised))
-        self.gained.mul_(keep).index_add_(0, choice, gain.to(self.gained))
-        self.tried.mul_(keep).index_add_(0, choice, torch.ones_like(promise).to(self.gained))
-        layers = 2 * len(self.problem.chain.stages) + 2
-        totals = torch.stack([self.gained, self.promised, self.tried])
-        prior = totals.sum(1, keepdim=True)
-        prior = prior[:2] / (prior[2] + 1e-9) + 1e-9
-        by_layer = totals.new_zeros(3, layers).index_add_(1, self.layer, totals)
-        prior = ((by_layer[:2] + K.prior_n * prior) / (by_layer[2] + K.prior_n))[:, self.layer]
-        gained, promised = totals[:2] + K.prior_n * prior
-        self.worth = (gained / promised) ** K.learn * self.bias
+        trials = torch.stack([gain, promise.nan_to_num(0.0).clamp(0, 10), torch.ones_like(gain)])
+        record = self.record.mul_(MEMORY ** len(choice)).index_add_(1, choice, trials.to(self.record))
+        # A split that is seldom tried counts as typical of its layer, and a layer as typical of all.
+        overall = record.sum(1, keepdim=True)
+        prior = overall[:2] / overall[2] + 1e-9
+        kinds = record.new_zeros(3, 2 * len(self.problem.chain.stages) + 2).index_add_(1, self.kind, record)
+        prior = ((kinds[:2] + PRIOR_TRIALS * prior) / (kinds[2] + PRIOR_TRIALS)).index_select(1, self.kind)
+        gained, promised = record[:2] + PRIOR_TRIALS * prior
+        self.worth = (gained / promised) ** TRUST * self.bonus

@@ -47,3 +47,8 @@ class Chain:
         # No sum in a bound has more terms than there are rows, and each term takes a few dozen
         # operations, each of which errs by UNIT relative to a magnitude that `size` covers.
         self.gamma = 8 * UNIT * (self.rows + 32) * self.steepest
+
+
+def apply(weight: Tensor, values: Tensor) -> Tensor:
+    """weight times the first axis of values."""
+    return (weight @ values.flatten(1)).view(len(weight), *values.shape[1:])

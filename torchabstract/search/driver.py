@@ -1,16 +1,17 @@
-"""Sharing the time between the tree and the hunt for witnesses until every question is answered."""
+"""Sharing the work between the tree and the hunt for witnesses until every question is answered.
+
+The schedule counts work, not seconds, so a search that ends before its deadline is repeatable.
+"""
 
 import math
-import time
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from ..question import Answer, Status, Stop
-from . import exhaustive
+from . import budget, exhaustive
 from .ascent import Ascent
-from .knobs import K
 from .problem import Problem
 from .tree import Tree
 from .witnesses import Witnesses
@@ -18,7 +19,9 @@ from .witnesses import Witnesses
 Progress = Callable[[int, int], None]
 """Called with the number of finished questions and their total. It may raise StopIteration to stop."""
 
-MEMORY = 800 << 20
+STARTS, FIRST_STEPS, MOST_STEPS = 32, 12, 80
+PATIENCE, MOST_PATIENCE = 2.0, 40.0
+"""The tree's work for each unit of hunting: after a hunt that gained, and after many that did not."""
 
 
 class Search:
@@ -26,46 +29,51 @@ class Search:
 
     def __init__(self, problem: Problem, stop: Stop, offset: float = 0.0) -> None:
         self.problem, self.stop, self.offset = problem, stop, offset
+        self.batch = budget.batch_size(problem.chain)
         self.witnesses = Witnesses(problem)
         self.ascent = Ascent(problem, self.witnesses)
-        self.tree = Tree(problem, self.witnesses, MEMORY)
+        self.tree = Tree(problem, self.witnesses, self.batch)
         self.ceiling = torch.full_like(self.witnesses.lower, torch.inf).masked_fill(problem.still, 0)
         self.hunts = torch.zeros_like(self.witnesses.lower)
-        self.batch = max(8, K.elements // problem.chain.rows)
-        self.due, self.patience = 0.0, K.w_pat
+        self.wait, self.patience = 0.0, PATIENCE  # wait: batches of the tree until the next hunt
 
     def resume(self, known: list[Answer]) -> None:
-        pairs = torch.stack([answer.witness.T for answer in known], 2).to(self.problem.root)
-        self.witnesses.adopt(pairs)
+        self.witnesses.adopt(torch.stack([answer.witness.T for answer in known], 2).to(self.problem.root))
         self.ceiling = self.ceiling.minimum(self.ceiling.new_tensor([answer.upper for answer in known]))
 
     def cutoff(self) -> Tensor:
         """For each question, the bound at which a subproblem needs no more work."""
-        stop, lower = self.stop, self.witnesses.lower
+        stop, offset, lower = self.stop, self.offset, self.witnesses.lower
         best = lower.maximum(self.witnesses.reached)
-        # A little short of the tolerance, so that the caller's own allowances still fit into it.
-        enough = best + 0.995 * (stop.rtol * (best + self.offset).abs() + stop.atol)
-        for threshold, applies in ((stop.prove, lower < torch.inf), (stop.refute, lower + self.offset > stop.prove)):
-            # Once `prove` is out of reach, all that is left to learn is whether `refute` is.
-            if math.isfinite(threshold):
-                level = threshold - self.offset - 1e-12 * (abs(threshold) + abs(self.offset))
-                enough = torch.where(applies, enough.clamp(min=level), enough)
-        done = (lower + self.offset > stop.refute) | (self.ceiling <= enough)
-        return (enough - self.problem.charge * 1.001).masked_fill(done, torch.inf)
+        # A little short of the tolerance, so that rounding cannot undo it.
+        enough = best + 0.995 * (stop.rtol * (best + offset).abs() + stop.atol)
+        prove, refute = (x - offset - 1e-12 * (abs(x) + abs(offset)) for x in (stop.prove, stop.refute))
+        enough.clamp_(min=prove)
+        if math.isfinite(
+            refute
+        ):  # Once `prove` is out of reach, all that is left to learn is whether this is.
+            enough = torch.where(lower > prove, enough.clamp(min=refute), enough)
+        done = (lower + offset > stop.refute) | (self.ceiling <= enough)
+        return (enough - self.problem.charge * 1.001).maximum(best).masked_fill(done, torch.inf)
 
     def hunt(self, wanted: Tensor) -> None:
-        """Look for better witnesses for some of the wanted questions, those that have had the fewest hunts."""
-        rounds = int(self.hunts[wanted].min())
+        """Look for better witnesses for those of the wanted questions that have had the fewest hunts."""
+        waiting, room = int(wanted.sum()), max(2 * self.batch, min(256, 8 * self.batch))
         # Hunts start small, so that an easy question does not wait for them.
-        starts, steps = int(K.w_starts * K.w_grow ** min(rounds, 10)), int(min(K.w_first * K.w_sgrow ** min(rounds, 10), K.w_steps))
-        room = int(K.w_batch * self.batch)
-        count = max(1, min(int(wanted.sum()), room // min(starts, 32)))
+        rounds = min(int(self.hunts[wanted].min()), 10)
+        starts, steps = STARTS << rounds, min(int(FIRST_STEPS * 1.5**rounds), MOST_STEPS)
+        count = max(1, min(waiting, room // max(4, min(STARTS, 4 * room // waiting))))
         which = self.hunts.masked_fill(~wanted, torch.inf).topk(count, largest=False).indices
+        before, starts = self.witnesses.lower[which], min(starts, room // count)
+        self.ascent.hunt(which, starts, steps)
         self.hunts[which] += 1
-        before = self.witnesses.lower[which]
-        self.ascent.hunt(which, min(starts, room // count), steps)
-        gained = self.witnesses.lower[which] - before > 0.002 * before.abs()
-        self.patience = K.w_pat if gained.any() else min(self.patience * K.w_patgrow, K.w_patmax)
+        gained = (self.witnesses.lower[which] - before > 0.002 * before.abs()).any()
+        self.patience = PATIENCE if gained else min(2 * self.patience, MOST_PATIENCE)
+        # Every question gets a first witness before the tree takes its turn.
+        first_round = bool((self.hunts[wanted] == 0).any())
+        self.wait = (
+            0 if first_round else self.patience * steps / 100 * (0.5 + count * starts / (2 * self.batch))
+        )
 
     def run(self, progress: Progress | None = None) -> list[Answer]:
         if exhaustive.worthwhile(self.problem, self.stop.remaining()):
@@ -79,29 +87,26 @@ class Search:
                     progress(int((counts == 0).sum()), len(counts))
             except StopIteration:
                 return self.answers(Status.INTERRUPTED, counts)
-            start = time.monotonic()
-            if not len(self.tree.pool) or start > self.stop.deadline:
+            if not len(self.tree.pool) or self.stop.remaining() <= 0:
                 return self.answers(Status.TIMEOUT, counts)
-            if not self.tree.careful and len(self.tree.pool) > K.restart * self.batch:
-                self.ceiling = self.ceiling.minimum(self.tree.upper() + self.problem.charge)
-                if K.restart: self.tree.restart()
-                self.tree.careful = True
-            elif start >= self.due:
+            if self.wait <= 0:
+                self.wait = 1
                 self.hunt(counts > 0)
-                now = time.monotonic()
-                self.due = now + (now - start) * self.patience
             else:
-                self.tree.grow(cutoff, counts, self.batch)
+                self.wait -= self.tree.grow(cutoff, counts)
 
     def answers(self, unfinished: Status, counts: Tensor | None = None) -> list[Answer]:
-        upper = self.tree.upper()
-        upper = (upper + self.problem.charge).nextafter(upper.new_tensor(torch.inf)).minimum(self.ceiling)
-        pairs = self.witnesses.pair.permute(2, 1, 0).cpu()
+        """`unfinished` is the status of a question that is not closed and has subproblems left."""
+        upper = self.tree.upper() + self.problem.charge
+        upper = upper.nextafter(upper.new_tensor(torch.inf)).minimum(self.ceiling)
+        pairs, starved = self.witnesses.pair.permute(2, 1, 0).cpu(), self.tree.starved.tolist()
         left = [1] * len(upper) if counts is None else counts.tolist()
         answers = []
         for q, (low, high) in enumerate(zip(self.witnesses.lower.tolist(), upper.tolist(), strict=True)):
             if not low <= high:
                 raise AssertionError(f"a witness of {low} beats a bound of {high}; please report this")
-            reason = unfinished if left[q] else Status.MEMORY if self.tree.starved[q] else Status.LOOSE
-            answers.append(Answer(low, high, pairs[q], self.stop.status(low + self.offset, high + self.offset, reason)))
+            reason = unfinished if left[q] else Status.MEMORY if starved[q] else Status.LOOSE
+            answers.append(
+                Answer(low, high, pairs[q], self.stop.status(low + self.offset, high + self.offset, reason))
+            )
         return answers

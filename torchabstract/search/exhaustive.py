@@ -95,7 +95,9 @@ def _values(network: Network, axes: list[Axis], outputs: Tensor) -> Tensor:
     return torch.cat(results, 1)
 
 
-def _answer(network: Network, axes: list[Axis], question: Question, table: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _answer(
+    network: Network, axes: list[Axis], question: Question, table: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
     """The question's value as computed, a pair (n, 2) that reaches it, and the signed output row."""
     varying = [bool(set(columns) & set(question.columns)) for columns, _ in axes]
     outputs = question.outputs.to(table)
@@ -109,15 +111,22 @@ def _answer(network: Network, axes: list[Axis], question: Question, table: Tenso
         fill = table.new_zeros(network.n_inputs).index_put_(
             (torch.tensor(question.columns, device=table.device),), question.fill.to(table)
         )
-        pinned = [(axis[0], fill[None, axis[0]]) if moves else axis for axis, moves in zip(axes, varying, strict=True)]
-        other = _values(network, pinned, outputs).view([1 if i in dims else n for i, n in enumerate(table.shape)])
+        pinned = [
+            (axis[0], fill[None, axis[0]]) if moves else axis
+            for axis, moves in zip(axes, varying, strict=True)
+        ]
+        other = _values(network, pinned, outputs).view(
+            [1 if i in dims else n for i, n in enumerate(table.shape)]
+        )
     change = table - other
     value, position = (change if question.signed else change.abs()).flatten().max(0)
     index = _unravel(int(position), table.shape)
     fibre = table[tuple(slice(None) if i in dims else slice(at, at + 1) for i, at in enumerate(index))]
     lowest = _unravel(int(fibre.argmin()), fibre.shape)
     pair = table.new_zeros(network.n_inputs, 2)
-    at = {i: (index[place + 1], (lowest if varying[i] else index)[place + 1]) for place, i in enumerate(shown)}
+    at = {
+        i: (index[place + 1], (lowest if varying[i] else index)[place + 1]) for place, i in enumerate(shown)
+    }
     for i, (columns, values) in enumerate(axes):
         pair[columns] = values[list(at.get(i, (0, 0)))].T
     sign = -1 if not question.signed and change[tuple(index)] < 0 else 1

@@ -42,8 +42,12 @@ class Goals:
         starts, self.counts = torch.tensor(chosen, device=device).T
         self.question = torch.repeat_interleave(self.counts)
         self.first = self.counts.cumsum(0) - self.counts
-        self.objective = torch.arange(len(self.question), device=device) + (starts - self.first)[self.question]
-        self.output_rows, self.logit_rows, self.scales = (torch.cat(part) for part in zip(*tables, strict=True))
+        self.objective = (
+            torch.arange(len(self.question), device=device) + (starts - self.first)[self.question]
+        )
+        self.output_rows, self.logit_rows, self.scales = (
+            torch.cat(part) for part in zip(*tables, strict=True)
+        )
 
     def __len__(self) -> int:
         return len(self.question)
@@ -72,7 +76,9 @@ class Goals:
         if not self.head:
             return value
         share = (value / self.scales[self.objective[goal]] - 64 * UNIT).nan_to_num(0.0)
-        return torch.where(share >= 0, share.clamp(max=1 - 1e-9).atanh() * ((4 - 1e-6) / self.gain), -torch.inf)
+        return torch.where(
+            share >= 0, share.clamp(max=1 - 1e-9).atanh() * ((4 - 1e-6) / self.gain), -torch.inf
+        )
 
     def confine(self, goal: Tensor, logits: Tensor, value: Tensor) -> None:
         """Cut from a box of logits the saturated ends, where the output cannot change by more than value."""

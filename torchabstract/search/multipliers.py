@@ -1,6 +1,6 @@
 """Tuning the multipliers of a relaxation. Nothing here affects soundness, so it runs in low precision.
 
-Each neuron's maximum over its vertices is smoothed to a softmax, whose mean is the gradient and whose
+Each neuron's maximum over its vertices is smoothed to a softmax, whose mean gives the gradient and whose
 variance damps the step. The inputs take proximal steps instead, which adds no bias however many they are.
 """
 
@@ -11,8 +11,15 @@ import torch
 from torch import Tensor
 
 from .chain import Chain
-from .knobs import K
 from .relaxation import Relaxation, Sweep
+
+# A subproblem's distance from the cutoff, shared among its entries, sets the scale of everything.
+RATE, DECAY = 3.4, 0.06  # of the multipliers' steps, and the part of it left at the last step
+HEAT, COOLING = 0.15, 3.1  # of the smoothing, and by how much it cools
+INPUT_RATE, EXTRAPOLATION = 0.007, 1.5
+MOMENTUM, DAMPING = 0.33, 2.0
+SMALL = 1500
+"""With fewer entries, the number of operations costs more than the traffic of a large temporary."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,112 +33,123 @@ class Solution:
 class _Inputs:
     """The shared inputs, as u in [−1, 1] across their ranges."""
 
-    def __init__(self, relaxation: Relaxation, fast: Chain, start: Tensor, sharpness: Tensor) -> None:
+    def __init__(self, relaxation: Relaxation, fast: Chain, start: Tensor, rate: Tensor) -> None:
         lower, upper = relaxation.box[:, fast.inputs, 0].to(start)
         self.middle, self.radius = lower.lerp(upper, 0.5), (upper - lower) / 2
         self.u = ((start - self.middle) / self.radius).nan_to_num_(0.0).clamp_(-1, 1)
         # An input that many neurons depend on must move slowly, or it would throw them all off at once.
         weights = fast.stages[0].magnitude
         share = weights.T @ (weights @ self.radius).reciprocal_().nan_to_num_(0.0, 0.0) * self.radius
-        self.pace = self.radius * (K.input_sharp * 0.05 * sharpness) / (share / len(weights) + K.ifloor / fast.n)
+        self.rate = self.radius * rate / (share / len(weights) + 0.1 / fast.n)
 
-    def step(self, cost: Tensor, speed: float, out: Tensor) -> None:
-        old, self.u = self.u, torch.addcmul(self.u, cost.sum(1), self.pace, value=speed).clamp_(-1, 1)
-        out.copy_(torch.addcmul(self.middle, old.lerp_(self.u, 1 + K.extra), self.radius)[:, None])
+    def step(self, cost: Tensor, speed: float) -> Tensor:
+        """Move along the costs, and return a point beyond the new position."""
+        old, self.u = self.u, torch.addcmul(self.u, cost.sum(1), self.rate, value=speed).clamp_(-1, 1)
+        return self.at(old.lerp_(self.u, 1 + EXTRAPOLATION))
 
-    def position(self) -> Tensor:
-        return torch.addcmul(self.middle, self.u, self.radius)[:, None]
+    def at(self, u: Tensor) -> Tensor:
+        return torch.addcmul(self.middle, u, self.radius)[:, None]
+
+
+class _Vertices:
+    """The smoothed maximum of every entry. Values of z are measured back from `origin`, for precision."""
+
+    def __init__(self, relaxation: Relaxation, dtype: torch.dtype) -> None:
+        origin = relaxation.z[:, 0]
+        table = origin.new_empty(7, *relaxation.z.shape[1:], dtype=dtype)
+        table[:2], table[2:4] = relaxation.excess, origin[:, None] - relaxation.z
+        torch.mul(table[2:4], table[2:4], out=table[4:6])
+        torch.sub(table[2], table[3], out=table[6]).square_()
+        self.origin, self.table, self.mean = origin.to(dtype), table, torch.empty_like(table[:, 0])
+        self.excess, self.offset, self.squares = self.mean[:2], self.mean[2:4], self.mean[4:]
+        self._terms = table[:4].unbind(0)
+        self._parts = {True: (self.mean, table), False: (self.mean[:4], table[:4])}
+
+    def average(self, weights: Tensor, *, squares: bool) -> None:
+        """Set the means under the softmax of weights (λ, λ', β, β') times the first four features."""
+        first, *rest = zip(self._terms, weights.unbind(0), strict=True)
+        score = torch.mul(*first)
+        for term, weight in rest:
+            score.addcmul_(term, weight)
+        share, (mean, table) = score.softmax(0), self._parts[squares]
+        if share.shape[1] < SMALL:
+            torch.sum(table * share, 1, out=mean)
+            return
+        mean.zero_()
+        for vertex, weight in zip(table.unbind(1), share.unbind(0), strict=True):
+            mean.addcmul_(vertex, weight)
 
 
 def optimize(
-    relaxation: Relaxation, fast: Chain, state: Tensor, scale: Tensor, heat: Tensor, iheat: Tensor, steps: int, deadline: float
+    relaxation: Relaxation,
+    fast: Chain,
+    state: Tensor,
+    gap: Tensor,
+    bound: Tensor,
+    steps: int,
+    deadline: float,
 ) -> Solution:
-    """Continue from an earlier solution's state. scale is about how far each bound has yet to fall."""
-    n, member, tiny = fast.n, relaxation.member, torch.finfo(state.dtype).tiny
-    sweep = Sweep(fast, relaxation.slope.to(state), relaxation.objective.to(state), held=relaxation.held)
+    """Continue from an earlier solution's state, for bounds of about `bound` that should fall by `gap`."""
+    member, sweep = relaxation.member, relaxation.sweep(fast)
+    vertices, width = _Vertices(relaxation, state.dtype), relaxation.width.to(state)
     # Steps are taken along z, z' and δ, each in units of its own range.
-    spread = state.new_tensor([[1, 0], [0, 1], [1, -1]])
-    width = relaxation.width.to(state)
-    inverse = width.maximum(width.amax(0) * K.thin).clamp_(min=tiny**0.5).reciprocal_()
+    axes = state.new_tensor([[1, 0], [0, 1], [1, -1]])
+    inverse = (
+        width.maximum(0.02 * width.amax(0)).clamp_(min=torch.finfo(state.dtype).tiny ** 0.5).reciprocal_()
+    )
     inverse[:, relaxation.inputs] = 0
-    origin, features = _features(relaxation, state.dtype)
-    columns, vertices = features[:4].unbind(0), features.unbind(1)
-    short = features[:4].unbind(1)
 
     count = relaxation.total(torch.ones_like(width[0])).clamp_(min=1)
-    sharpness = (count / (heat.to(state) * K.temp)).nan_to_num_(1.0, 1.0)
-    inputs = _Inputs(relaxation, fast, state[:n, 0], (count / (iheat.to(state) * 0.148)).nan_to_num_(1.0, 1.0))
+    scales = torch.stack([gap + 0.05 * bound, HEAT * (gap + 0.11 * bound)]).to(state)
+    fineness, sharpness = (count / scales).nan_to_num_(1.0, 1.0)
+    inputs = _Inputs(relaxation, fast, state[fast.inputs, 0], INPUT_RATE * fineness)
     sharpness = sharpness.index_select(0, member)
-    stiffness = sharpness * inverse / K.hrate
+    caution, stiffness = fineness.index_select(0, member) / (RATE * inverse), DAMPING * sharpness * inverse
 
-    weights, mean = width.new_empty(4, len(member)), width.new_empty(7, len(member))
-    cost, beta, excess, offset, head = weights[:2], weights[2:], mean[:2], mean[2:4], mean[:4]
-    relaxation.gather(state, out=beta)[:, relaxation.inputs] = 0
+    weights = width.new_empty(4, len(member))
+    cost, beta = weights[:2], relaxation.gather(state, out=weights[2:])
+    beta[:, relaxation.inputs] = 0
     moment, square = torch.zeros_like(width), torch.zeros_like(width)
-    input_cost, input_values = sweep.cost[:n], sweep.excess[:n]
+    input_cost, input_values = sweep.cost[fast.inputs], sweep.excess[fast.inputs]
     for step in range(steps + 1):
-        last, progress = step == steps or time.monotonic() > deadline, step / max(steps, 1)
-        cool = K.cool**progress
+        last, progress = step == steps or time.monotonic() > deadline, step / steps
+        cold, fresh = COOLING**progress, step % 2 == 0
         relaxation.scatter(sweep.beta, beta)
         sweep.backward()
         if relaxation.simplices:
             relaxation.fold_inputs(input_cost)
         relaxation.gather(sweep.cost, out=cost)
-        a, b, c, d = (weights * sharpness).mul_(cool)
-        share = (columns[0] * a).addcmul_(columns[1], b).addcmul_(columns[2], c).addcmul_(columns[3], d).softmax(0)
-        curved = step % K.hevery == 0 and not last
-        target, parts = (mean, vertices) if curved else (head, short)
-        if len(member) < K.small:
-            torch.sum(features[: len(target)] * share, 1, out=target)
-        else:
-            target.zero_()
-            for part, weight in zip(parts, share, strict=True):
-                target.addcmul_(part, weight)
-        inputs.step(input_cost, cool**K.icool, input_values)
+        vertices.average((weights * sharpness).mul_(cold), squares=fresh and not last)
+        ahead = inputs.step(input_cost, cold**1.75)
+        input_values.copy_(inputs.at(inputs.u) if last else ahead)
+        relaxation.scatter(sweep.excess, vertices.excess)
         if last:
             break
-        relaxation.scatter(sweep.excess, excess)
         sweep.forward()
-        gradient = (spread @ relaxation.gather(sweep.z).sub_(origin).add_(offset)).mul_(inverse)
-        if step == 0:
-            stake = cost.abs().amax(0) * width[2].minimum(width[:2].amax(0))
-            caution = ((stake * K.own + (scale.to(state) * K.gap / (count + K.count0))[member]) * inverse).reciprocal_()
-        if curved:
-            centre = spread @ offset
-            curvature = mean[4:].addcmul(centre, centre, value=-1).mul_(stiffness).mul_(cool)
-        moment.lerp_(gradient, 1 - K.b1)
-        square.lerp_(gradient.square_().add_(K.eps**2), 1 / (step + 1))
-        damping = torch.addcdiv(curvature, caution, square.rsqrt(), value=K.decay**-progress)
-        beta.addmm_(spread.T, moment / damping, alpha=-1)
+        miss = relaxation.gather(sweep.z).sub_(vertices.origin).add_(vertices.offset)
+        gradient = (axes @ miss).mul_(inverse)
+        if fresh:
+            centre = axes @ vertices.offset
+            curvature = vertices.squares.addcmul(centre, centre, value=-1).mul_(stiffness).mul_(cold)
+        moment.lerp_(gradient, 1 - MOMENTUM)
+        square.lerp_(gradient.square_().add_(1e-3), 1 / (step + 1))
+        damping = torch.addcdiv(curvature, caution, square.rsqrt(), value=DECAY**-progress)
+        beta.addmm_(axes.T, moment / damping, alpha=-1)
 
-    sweep.excess[:n] = inputs.position()
-    relaxation.scatter(sweep.excess, excess)
-    sweep.beta[:n] = sweep.excess[:n]
-    z = origin - offset
-    gap = torch.zeros_like(state)
-    relaxation.scatter(gap, _gaps(relaxation, cost, excess, z, features[:2]))
-    return Solution(beta.nan_to_num(0.0, 0.0, 0.0), sweep.beta.nan_to_num_(0.0, 0.0, 0.0), z, gap)
+    sweep.beta[fast.inputs] = input_values
+    z, gaps = vertices.origin - vertices.offset, torch.zeros_like(state)
+    relaxation.scatter(gaps, _gaps(relaxation, vertices, cost, z))
+    return Solution(beta.nan_to_num(0.0, 0.0, 0.0), sweep.beta.nan_to_num_(0.0, 0.0, 0.0), z, gaps)
 
 
-def _features(relaxation: Relaxation, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """An origin for (z, z'), and for each vertex its excess, origin − z, and the squares of that and of δ."""
-    origin = relaxation.z[:, 0]
-    table = origin.new_empty(7, *relaxation.z.shape[1:], dtype=dtype)
-    table[:2] = relaxation.excess
-    table[2:4] = origin[:, None] - relaxation.z
-    torch.mul(table[2:4], table[2:4], out=table[4:6])
-    torch.sub(table[2], table[3], out=table[6]).square_()
-    return origin.to(dtype), table
-
-
-def _gaps(relaxation: Relaxation, cost: Tensor, excess: Tensor, z: Tensor, extremes: Tensor) -> Tensor:
+def _gaps(relaxation: Relaxation, vertices: _Vertices, cost: Tensor, z: Tensor) -> Tensor:
     tilt, bend, width = relaxation.tilt.to(z), relaxation.bend.to(z), relaxation.width[2].to(z)
-    gain = cost * (excess - tilt * z - bend * z.clamp(min=0))
+    gain = cost * (vertices.excess - tilt * z - bend * z.clamp(min=0))
     # The two copies' gains partly cancel. What is left goes to the copy that gains.
     net, gain = gain.sum(0).clamp_(min=0), gain.clamp_(min=0)
     gain = (gain * (net / gain.sum(0))).nan_to_num_(0.0)
     # A little of what it could gain at worst breaks ties.
-    worst = (cost * bend).clamp_(min=0) * extremes.abs().amax(1)
-    gain.add_(worst.minimum(cost.abs() * width), alpha=K.prior)
+    worst = (cost * bend).clamp_(min=0) * vertices.table[:2].abs().amax(1)
+    gain.add_(worst.minimum(cost.abs() * width), alpha=0.023)
     gain[:, relaxation.inputs] = 0
     return gain

@@ -18,6 +18,11 @@ def intersect(box: Tensor, other: Tensor) -> None:
     box[1].clamp_(max=other[1])
 
 
+def centred(box: Tensor) -> tuple[Tensor, Tensor]:
+    middle = torch.lerp(box[0], box[1], 0.5)
+    return middle, box[1] - middle
+
+
 def tighten(box: Tensor) -> None:
     """Narrow each of z, z' and δ by the other two, in place, so that every bound touches the hexagon."""
     z, other, delta = box.unbind(2)

@@ -1,5 +1,6 @@
 """All that is worked out once for a list of questions and then shared by their subproblems."""
 
+import time
 from collections.abc import Sequence
 
 import torch
@@ -20,7 +21,9 @@ LARGEST = 1e140
 
 
 class Problem:
-    def __init__(self, network: Network, domain: Domain, questions: Sequence[Question], deadline: float) -> None:
+    def __init__(
+        self, network: Network, domain: Domain, questions: Sequence[Question], deadline: float
+    ) -> None:
         self.network, self.questions, self.device = network, questions, network.device
         self.deadline = deadline
         self.domain = domain.inward(network.dtype)
@@ -53,17 +56,43 @@ class Problem:
     def worst(self, values: Tensor, goal: Tensor | None = None) -> Tensor:
         """For each question, the largest of its goals' values."""
         question = self.goals.question if goal is None else self.goals.question[goal]
-        return values.new_full((len(self.questions),), -torch.inf).scatter_reduce_(0, question, values, "amax")
+        return values.new_full((len(self.questions),), -torch.inf).scatter_reduce_(
+            0, question, values, "amax"
+        )
 
-    def crude_changes(self) -> Tensor:
-        """A bound on each goal's objective from the products of absolute weights, at almost no cost."""
+    def change_within(self, logits: Tensor, row: Tensor) -> Tensor:
+        """A bound on objectives from a box for the logits."""
+        ends = logits[:, :, 2] * row
+        return ends.amax(0).sum(0) + self.chain.gamma * ends.abs().sum((0, 1)) + TINY
+
+    def first_changes(self, batch: int) -> Tensor:
+        """A bound on each goal's objective. With many goals, one pass for each question serves all of its own."""
+        changes, goals = self._crude_changes(), self.goals
+        if len(goals) <= batch:
+            return changes
+        hurry = (2 * time.monotonic() + self.deadline) / 3
+        for which in torch.arange(len(self.questions), device=self.device).split(batch):
+            if time.monotonic() > hurry:
+                break
+            box = self.box(which)
+            propagate(self.chain, self.space, box, which, substitute=0)
+            start, count = int(goals.first[which[0]]), int(goals.counts[which].sum())
+            for goal in torch.arange(start, start + count, device=self.device).split(4096):
+                logits = box[:, self.chain.logits, :, goals.question[goal] - which[0]]
+                changes[goal] = changes[goal].fmin(self.change_within(logits, goals.logit_row(goal)))
+        return changes
+
+    def _crude_changes(self) -> Tensor:
+        """From the products of absolute weights, at almost no cost."""
         goals, space = self.goals, self.space
         gain = goals.logit_rows.abs()
         for stage in reversed(self.chain.stages):
             gain = (gain * stage.slope.abs().clamp(min=1).T) @ stage.magnitude
         columns, steps = space.columns, space.reach()
         total = (gain[goals.objective, columns[:, goals.question]] * steps[:, goals.question]).sum(0)
-        spread = (goals.logit_rows.abs() @ self.root[:, self.chain.logits, 2, 0].abs().amax(0))[goals.objective]
+        spread = (goals.logit_rows.abs() @ self.root[:, self.chain.logits, 2, 0].abs().amax(0))[
+            goals.objective
+        ]
         return total.fmin(spread) * (1 + self.chain.gamma) + TINY
 
     def _working_dtype(self) -> torch.dtype:
@@ -95,8 +124,12 @@ def root_box(chain: Chain, domain: Domain, questions: Sequence[Question], deadli
             box[0, columns, 1, 0] = box[0, columns, 1, 0].minimum(fill)
             box[1, columns, 1, 0] = box[1, columns, 1, 0].maximum(fill)
     # Any fill value frees the second copy from integrality and one-hot groups; the box has the values.
-    space = Space(domain, [Question(tuple(range(n)), like, None if fill is None else domain.lower)], like.device)
-    found = propagate(chain, space, box, space.columns.new_zeros(1), substitute=len(chain.stages), deadline=deadline)
+    space = Space(
+        domain, [Question(tuple(range(n)), like, None if fill is None else domain.lower)], like.device
+    )
+    found = propagate(
+        chain, space, box, space.columns.new_zeros(1), substitute=len(chain.stages), deadline=deadline
+    )
     if not found.size.max() < LARGEST:
         raise ModelError(f"the model's values may exceed {LARGEST:g} on this domain; rescale it")
     return box

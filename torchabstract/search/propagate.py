@@ -12,28 +12,31 @@ import torch
 from torch import Tensor
 
 from ..network import TINY
-from . import polygon
-from .backsubstitute import Lines, backsubstitute, lines_of
-from .chain import Chain, Stage
+from . import budget, polygon
+from .backsubstitute import Lines, backsubstitute, compose
+from .chain import Chain, Stage, apply
 from .space import Space
 
 MAX_STEPS = 64
 """A larger group of inputs gets no linear form: it would cost more than it gives."""
 
 FEW_INPUTS = 40
-CHUNK = 1 << 16
 
 
 @dataclass(eq=False)
 class Propagation:
     """What the later steps reuse."""
 
-    size: Tensor  # (rows, batch): bounds every partial sum of a row in either copy; scales rounding
-    shrunk: Tensor | float = 0.0
-    substituted: int = 0
-    second: Tensor | None = None
-    reach: list[tuple[Tensor, Tensor]] = field(default_factory=list)
-    """Flat positions in (rows, 2, batch), and for each how much every input adds to its range."""
+    size: Tensor  # (rows, batch): bounds every partial sum of a row in either copy, and so scales rounding
+    # Each input's part in the ranges of the second layer, and of flat positions in (rows, 2, batch).
+    composed: Tensor | None = None
+    substituted: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    shares: list[Tensor] = field(default_factory=list)
+
+    def narrowed(self) -> float:
+        """The mean share by which back-substitution narrowed a range."""
+        shares = torch.cat([*self.shares, self.size.new_zeros(1)])
+        return float(shares.nan_to_num_(0.0).clamp_(0, 1).mean())
 
 
 def propagate(
@@ -43,30 +46,28 @@ def propagate(
     inputs = box[:, chain.inputs]
     space.tighten(inputs, which)
     result = Propagation(box.new_empty(chain.rows, len(which)))
-    middle, radius = _centred(inputs)
+    middle, radius = polygon.centred(inputs)
     result.size[chain.inputs] = size = inputs[:, :, :2].abs().amax((0, 2))
     form = _Form.of_inputs(chain, space, which, middle[:, 2], radius[:, 2])
     lines: list[Lines] = []
     for depth, stage in enumerate(chain.stages):
         own = box[:, stage.rows]
-        centre = _apply(stage.weight, torch.cat([middle, form.centre[:, None]], 1))
-        spread = _apply(stage.magnitude, torch.cat([radius, form.rest[:, None], size[:, None]], 1))
+        centre = apply(stage.weight, torch.cat([middle, form.centre[:, None]], 1))
+        spread = apply(stage.magnitude, torch.cat([radius, form.rest[:, None], size[:, None]], 1))
         size = torch.add(spread[:, 4], stage.bias.abs() + TINY / chain.gamma, out=result.size[stage.rows])
         centre[:, :2] += stage.bias[:, None]
         spread[:, :4].add_(size[:, None], alpha=2 * chain.gamma)
-        steps = form.steps if depth == 0 else _apply(stage.weight, form.steps)
+        steps = form.steps if depth == 0 else apply(stage.weight, form.steps)
         form = _Form(centre[:, 3], steps, spread[:, 3])
         polygon.intersect(own, _ends(centre[:, :3], spread[:, :3]))
         polygon.intersect(own[:, :, 2], _ends(form.centre, form.rest + steps.abs().sum(1)))
-        if depth == 1 < substitute and chain.n <= FEW_INPUTS and not space.simplices:
-            _compose(chain, box, lines[0], result)
-        elif depth < substitute and (depth or space.simplices):
-            _substitute(chain, space, box, which, depth, lines, result, deadline)
+        if depth < substitute and (depth or space.simplices) and time.monotonic() < deadline:
+            _substitute(chain, box, lines, Lines.of_inputs(space, inputs, which), result, deadline)
         polygon.tighten(own)
         if stage.rows == chain.logits:
             break
         if depth + 1 < substitute:
-            lines.append(lines_of(stage, own, size * chain.gamma))
+            lines.append(Lines.of_stage(stage, own, size * chain.gamma))
         middle, radius, form = _activate(stage, own, form)
         # Also bounds what back-substitution and the dual put in the activation's place.
         size = own[:, :, :2].abs().amax((0, 2)) * chain.steepest
@@ -92,86 +93,58 @@ class _Form:
         return cls(middle, steps, torch.zeros_like(radius))
 
 
-def _apply(weight: Tensor, values: Tensor) -> Tensor:
-    return (weight @ values.flatten(1)).view(len(weight), *values.shape[1:])
-
-
-def _centred(box: Tensor) -> tuple[Tensor, Tensor]:
-    middle = torch.lerp(box[0], box[1], 0.5)
-    return middle, box[1] - middle
-
-
 def _ends(centre: Tensor, radius: Tensor) -> Tensor:
     return torch.stack([centre - radius, centre + radius])
 
 
 def _activate(stage: Stage, box: Tensor, form: _Form) -> tuple[Tensor, Tensor, _Form]:
     positive, negative = polygon.signed_parts(box)
-    (middle, radius), (low_middle, low_radius) = _centred(positive), _centred(negative)
+    (middle, radius), (low_middle, low_radius) = polygon.centred(positive), polygon.centred(negative)
     # δh is both slope·δ + bend·Δmax(·, 0) and δ − bend·Δmin(·, 0). Take the one that leaves less open.
     through = torch.lt(low_radius[:, 2] + form.rest, radius[:, 2], out=torch.empty_like(form.rest))
     offset = middle[:, 2].lerp(-low_middle[:, 2], through)
     error = radius[:, 2].lerp(low_radius[:, 2], through)
     if not stage.relu:
-        through, offset, error = stage.slope + stage.bend * through, stage.bend * offset, stage.bend.abs() * error
+        through, offset, error = (
+            stage.slope + stage.bend * through,
+            stage.bend * offset,
+            stage.bend.abs() * error,
+        )
         middle.addcmul_(low_middle, stage.slope[:, None])
         radius.addcmul_(low_radius, stage.slope.abs()[:, None])
     centre, rest = offset.addcmul_(through, form.centre), error.addcmul_(through.abs(), form.rest)
     return middle, radius, _Form(centre, form.steps * through[:, None], rest)
 
 
-def _compose(chain: Chain, box: Tensor, lines: Lines, result: Propagation) -> None:
-    """The second layer's bounds, as back-substitution would give them but from two shared products."""
-    first, second = chain.stages[:2]
-    middle, radius = _centred(box[:, chain.inputs, :2].flatten(2))
-    slope, slope_gap, level, level_gap = lines.table
-    centre = first.weight @ middle
-    terms = first.weight[:, :, None] * radius
-    cost, cost_gap = _apply(second.weight, terms * slope[:, None]), _apply(second.magnitude, terms.mul_(slope_gap[:, None]))
-    value = torch.addmm(second.bias, second.weight, level.addcmul(slope, centre))
-    value_gap = second.magnitude @ level_gap.addcmul(slope_gap, centre)
-    value_gap += (result.size[second.rows] * chain.gamma).repeat(1, 2)
-    above, below = (cost + cost_gap).abs_(), cost.sub_(cost_gap).abs_()
-    ends = torch.stack([value - value_gap - below.sum(1), value + value_gap + above.sum(1)])
-    own = box[:, second.rows, :2]
-    before = own[1] - own[0]
-    polygon.intersect(own, ends.unflatten(2, (2, -1)))
-    result.shrunk += (1 - (own[1] - own[0]) / before).nan_to_num_(0).clamp_(0, 1).sum()
-    result.substituted += before.numel()
-    result.second = above.add_(below)
+def _narrow(box: Tensor, bounds: Tensor, margin: Tensor, result: Propagation) -> None:
+    """Intersect box (2, ...) with bounds widened by margin, and note how much that gave."""
+    before = box[1] - box[0]
+    polygon.intersect(box, torch.stack([bounds[0] - margin, bounds[1] + margin]))
+    result.shares.append((1 - (box[1] - box[0]) / before).flatten())
 
 
 def _substitute(
-    chain: Chain,
-    space: Space,
-    box: Tensor,
-    which: Tensor,
-    depth: int,
-    lines: list[Lines],
-    result: Propagation,
-    deadline: float,
+    chain: Chain, box: Tensor, lines: list[Lines], inputs: Lines, result: Propagation, deadline: float
 ) -> None:
-    stage, batch = chain.stages[depth], len(which)
-    lower, upper = box[:, stage.rows, :2]
-    open_ = torch.minimum(-lower, upper) >= 0
-    if stage.rows == chain.logits:
-        open_.fill_(True)
-    found = open_.flatten().nonzero()[:, 0]
-    inputs = Lines.of_inputs(space, box[:, chain.inputs], which)
-    widest = max(other.weight.shape[1] for other in chain.stages[: depth + 1])
-    for part in found.split(max(CHUNK // widest, 128)):
+    """Narrow z and z' in the layer after those that have lines."""
+    stages, batch = chain.stages[: len(lines) + 1], box.shape[3]
+    rows = stages[-1].rows
+    own, margin = box[:, rows, :2], result.size[rows] * chain.gamma
+    if len(lines) == 1 and chain.n <= FEW_INPUTS and not inputs.simplices:
+        bounds, result.composed = compose(stages[0], stages[1], lines[0], inputs)
+        _narrow(own, bounds.unflatten(2, (2, batch)), margin[:, None], result)
+        return
+    wanted = (torch.minimum(-own[0], own[1]) >= 0) | (rows == chain.logits)
+    widest = max(stage.weight.shape[1] for stage in stages)
+    sides = [side.view(-1) for side in box]
+    for part in wanted.flatten().nonzero()[:, 0].split(max(4 * budget.batch_rows(box.device) // widest, 128)):
         if time.monotonic() > deadline:
             return
         neuron, member = part // (2 * batch), part % (2 * batch)
-        bounds, reach = backsubstitute(chain.stages[: depth + 1], lines, inputs, neuron, member)
-        row = neuron + stage.rows.start
-        margin = result.size.view(-1).index_select(0, row * batch + member % batch) * chain.gamma
-        place = row * (3 * batch) + member
-        old_lower, old_upper = box[0].view(-1), box[1].view(-1)
-        low, high = old_lower.index_select(0, place), old_upper.index_select(0, place)
-        new_low, new_high = low.maximum(-bounds[1] - margin), high.minimum(bounds[0] + margin)
-        old_lower.scatter_(0, place, new_low)
-        old_upper.scatter_(0, place, new_high)
-        result.shrunk += (1 - (new_high - new_low) / (high - low)).nan_to_num_(0).clamp_(0, 1).sum()
-        result.substituted += len(part)
-        result.reach.append((row * (2 * batch) + member, reach))
+        bounds, parts = backsubstitute(stages, lines, inputs, neuron, member)
+        place = (neuron + rows.start) * (3 * batch) + member
+        ends = torch.stack([side.index_select(0, place) for side in sides])
+        _narrow(ends, bounds, margin.view(-1).index_select(0, neuron * batch + member % batch), result)
+        for side, end in zip(sides, ends, strict=True):
+            side.scatter_(0, place, end)
+        result.substituted.append((part + rows.start * 2 * batch, parts))

@@ -60,6 +60,10 @@ class Relaxation:
     def scatter(self, table: Tensor, values: Tensor) -> None:
         table.view(-1).scatter_(0, self._place, values.view(-1))
 
+    def sweep(self, chain: Chain) -> "Sweep":
+        """Passes for tuning, in the precision of another copy of the chain."""
+        return Sweep(chain, self.slope.to(chain.slope), self.objective.to(chain.slope), held=self.held)
+
     def total(self, values: Tensor) -> Tensor:
         """For each subproblem, the sum over its entries."""
         return values.new_zeros(self.batch).index_add_(0, self.member, values)
@@ -117,7 +121,8 @@ class Sweep:
             for k, stage in enumerate(chain.stages, 1)
         ][::-1]
         self._forward = [
-            (excess[k], slopes[k], z[k], stage.bias, stage.weight, z[k + 1]) for k, stage in enumerate(chain.stages)
+            (excess[k], slopes[k], z[k], stage.bias, stage.weight, z[k + 1])
+            for k, stage in enumerate(chain.stages)
         ]
         self.cost[chain.logits] = objective
         if not held:  # Without multipliers on the logits, the last layer's part never changes.

@@ -54,6 +54,11 @@ class Space:
         """(n, batch), 1 where x' is a fill value."""
         return self._spread(self.filled[which], which)
 
+    def whole(self, which: Tensor) -> Tensor:
+        """(n, 3, batch), 1 where x, x' and their difference are integers."""
+        unless_pinned = self.integer * (1 - self.pinned(which))
+        return torch.stack([self.integer.expand_as(unless_pinned), unless_pinned, unless_pinned], 1)
+
     def reach(self) -> Tensor:
         """How far x and x' can differ on each of `columns`, up to one rounding."""
         lower, upper, step = (values[self.columns, 0] for values in (self.lower, self.upper, self.step))
@@ -77,8 +82,7 @@ class Space:
         polygon.tighten(box)
         if not self.discrete:
             return
-        in_domain = 1 - self.pinned(which)
-        whole = torch.stack([self.integer.expand_as(in_domain), *[self.integer * in_domain] * 2], 1)
+        whole = self.whole(which)
         box[0].lerp_(box[0].ceil(), whole)
         box[1].lerp_(box[1].floor(), whole)
         if self.simplices:

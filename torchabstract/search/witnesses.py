@@ -57,23 +57,25 @@ class Witnesses:
         pairs = self.snap(pairs, goal)
         value = self.estimate(pairs, goal)
         question = self.problem.goals.question[goal]
-        best = self.problem.worst(value, goal)
-        better = ((value == best[question]) & (value > self._seen[question])).nonzero()[:, 0]
-        if len(better):
-            self._seen = self._seen.maximum(best)
-            # One winner for each question.
-            winner = torch.full_like(self.goal, -1).scatter_reduce_(0, question[better], better, "amax")
-            winner = winner[winner >= 0]
-            self.record(pairs[:, :, winner], goal[winner])
+        better = value > self._seen[question]
+        if better.any():
+            best = self._winners(value, goal)
+            best = best[better[best]]
+            self._seen[question[best]] = value[best]
+            self.record(pairs[:, :, best], goal[best])
         return value
+
+    def _winners(self, value: Tensor, goal: Tensor) -> Tensor:
+        """The position of each question's best value."""
+        question = self.problem.goals.question[goal]
+        tied = (value == self.problem.worst(value, goal)[question]).nonzero()[:, 0]
+        best = torch.full_like(self.goal, -1).scatter_reduce_(0, question[tied], tied, "amax")
+        return best[best >= 0]
 
     def follow(self, pairs: Tensor, goal: Tensor) -> None:
         """Offer the maximisers of some relaxations, and keep the best of them as starts for the next hunt."""
-        value, question = self.offer(pairs, goal), self.problem.goals.question[goal]
-        best = (value == self.problem.worst(value, goal)[question]).nonzero()[:, 0]
-        best = torch.full_like(self.goal, -1).scatter_reduce_(0, question[best], best, "amax")
-        best = best[best >= 0]
-        question = question[best]
+        best = self._winners(self.offer(pairs, goal), goal)
+        question = self.problem.goals.question[goal[best]]
         place = self.lead_count[question] % LEADS
         self.leads[:, :, question, place], self.lead_goal[question, place] = pairs[:, :, best], goal[best]
         self.lead_count[question] += 1
