@@ -70,6 +70,18 @@ def test_saved_models_run_within_their_error_without_torchabstract(tmp_path):
     subprocess.run([sys.executable, "-c", RUNNER, *cases], cwd=tmp_path, check=True)
 
 
+def test_the_error_covers_a_file_that_merges_two_layers(tmp_path):
+    model, domain = mlp([2, 2, 1, 1], activation=nn.Identity), ta.Domain([0, 0], [1, 1])
+    model[1], model[3] = nn.PReLU(2), nn.ReLU()
+    model[1].weight.data = torch.tensor([0.0, 1.0])  # the ReLU is dead, which leaves a layer with no kink
+    model[0].weight.data, model[0].bias.data = torch.tensor([[1.0, 0], [0.3, 0]]), torch.tensor([-2.0, 0.1])
+    model[2].weight.data, model[2].bias.data = torch.tensor([[1.0, 0.7]]), torch.tensor([-0.1])
+    small = ta.reduce(model, domain, drop=[1])
+    small.save(tmp_path / "small.onnx")
+    assert small.certificate.neurons == ((1,), (0,))
+    assert ta.check(model, ta.load(tmp_path / "small.onnx"), small.certificate)
+
+
 def nudged(module):
     module = copy.deepcopy(module)
     weight = module[0].weight.data
@@ -150,6 +162,7 @@ def test_too_little_time_is_undecided():
         ({"kept_names": ["slope", "speed"]}, '"kept_names" does not list'),
         ({"dropped": [{"position": 1, "name": "speed", "fill": 0.5}]}, "not at position 1"),
         ({"error": -1}, "negative"),
+        ({"error": None}, '"error" is None'),
         ({"error": float("nan")}, "finite"),
         ({"witness": [0]}, "3 numbers"),
     ],

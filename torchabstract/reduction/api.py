@@ -19,10 +19,10 @@ from ..network import TINY, Layer, Network
 from ..report.tradeoff import Point, Tradeoff
 from ..text import down, plain, up
 from .certificate import Certificate
+from .prover import Certified, Prover, padded
 from .removal import Removal, plain_torch, weights_hash
 from .result import Reduction
 from .scout import Scout, Unit
-from .prover import Certified, Prover, padded
 from .selection import choose
 
 
@@ -66,17 +66,24 @@ def reduce(
         removal = Removal(study, logits=logits)
         # The abstraction bounds the whole spread of the output, and a shift would only add to that.
         scout = Scout(removal.plain, domain, recentre=method not in ("abstraction", "marabou"))
-        prover = Prover(removal, scout, rtol, progress)
-        if not math.isfinite(prover.allowance):
-            raise ModelError(
-                f"the model may overflow {study.network.dtype} on this domain, so no error can be certified; "
-                "narrow the domain or use model.double()"
-            )
+        # A gap that is tiny beside both the budget and the output's spread is not worth closing.
+        atol = max(study.default_atol, rtol * min((budget or 0.0) / 10, 1e4 * study.default_atol))
+        prover = Prover(removal, scout, rtol, atol, progress)
+        _require_finite(prover.best)
         if forced and not prover.force(forced, budget):
             raise _over_budget(prover, forced, budget)
         if budget is not None:
             choose(prover, forced, free, budget)
+        _require_finite(prover.best)
         return _result(prover, budget)
+
+
+def _require_finite(best: Certified) -> None:
+    if not math.isfinite(best.error):
+        raise ModelError(
+            f"the model may overflow {best.folded.network.dtype} on this domain, so no error can be "
+            "certified; narrow the domain or use model.double()"
+        )
 
 
 def units_to_drop(domain: Domain, keep: Any, drop: Any, budget: float | None) -> tuple[Unit, list[Unit]]:

@@ -11,7 +11,7 @@ from ..domain.reading import FilePath, read_json
 from ..errors import Error, FileError
 from ..files import write_atomically
 from ..passes.networks import other_columns
-from ..report.json_format import amount, field, finite, items, numbers
+from ..report.json_format import amount, field, items, numbers
 from ..text import json_text
 
 FORMAT = "torchabstract.certificate"
@@ -61,7 +61,7 @@ class Certificate:
             "reduced_hash": self.reduced_hash,
             "output": list(self.output) if isinstance(self.output, tuple) else self.output,
             "logits": self.logits,
-            "error": finite(self.error),
+            "error": self.error,
             "lower": self.lower,
             "rounding": self.rounding,
             "max_error": self.max_error,
@@ -116,7 +116,7 @@ class Certificate:
             model_hash=field(data, "model_hash", str),
             reduced_hash=field(data, "reduced_hash", str),
             method=field(data, "method", str),
-            error=amount(data, "error"),
+            error=_finite_amount(data, "error"),
             lower=_finite_amount(data, "lower"),
             rounding=_finite_amount(data, "rounding"),
             seconds=_finite_amount(data, "seconds"),
@@ -125,7 +125,7 @@ class Certificate:
         expected = certificate.to_dict()
         for key, kind in (("kept", int), ("kept_names", str)):
             if items(data, key, kind) != expected[key]:
-                raise FileError(f'"{key}" does not list, in order, the inputs that "dropped" leaves')
+                raise FileError(f'"{key}" does not list, in order, the domain\'s inputs that are not dropped')
         if len(certificate.witness) != len(domain):
             raise FileError(f'"witness" does not have {len(domain)} numbers')
         return certificate

@@ -42,8 +42,11 @@ def padded(upper: float, allowance: float) -> float:
 class Prover:
     """`best` is the largest reduction certified so far, and `proofs` the tightest proof of each set tried."""
 
-    def __init__(self, removal: Removal, scout: Scout, rtol: float, progress: search.Progress | None) -> None:
-        self.removal, self.scout, self.rtol, self.progress = removal, scout, rtol, progress
+    def __init__(
+        self, removal: Removal, scout: Scout, rtol: float, atol: float, progress: search.Progress | None
+    ) -> None:
+        self.removal, self.scout, self.progress = removal, scout, progress
+        self.rtol, self.atol = rtol, atol
         self.proofs: dict[Unit, Proof] = {}
         self.unfinished: Status | None = None  # why a larger set may yet fit
         started = time.monotonic()
@@ -76,7 +79,7 @@ class Prover:
 
     def stop(self, deadline: float, **levels: float) -> Stop:
         # A gap that is small beside the allowance is not worth closing.
-        atol = max(self.removal.study.default_atol, self.rtol * self.allowance)
+        atol = max(self.atol, self.rtol * self.allowance)
         return replace(Stop(min(deadline, self.removal.deadline), self.rtol, atol), **levels)
 
     def prove(self, drafts: Sequence[Draft], stop: Stop) -> list[Proof]:
@@ -145,7 +148,8 @@ class Prover:
         patience = (3 * time.monotonic() + deadline) / 4
         for turn in range(_REFITS):
             stop, hasty = self.stop(deadline), turn < _REFITS - 1 and time.monotonic() < patience
-            surprise = draft.estimate * (1 + 3 * self.rtol) + stop.atol if hasty else math.inf
+            # A method may also stop at a bound below `refute`, so such a bound has to be a closed one.
+            surprise = draft.estimate + 0.99 * (self.rtol * draft.estimate + stop.atol) if hasty else math.inf
             (proof,) = self.prove([draft], replace(stop, refute=surprise))
             surprised = proof.answer.lower > surprise
             if (

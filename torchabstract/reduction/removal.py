@@ -153,7 +153,7 @@ class Removal:
         own = lower(folded.module, domain)
         if modules is None:
             modules, stored = [folded.module], file_form(own.network)
-            if not _alike(stored, own.network) or stored.dtype != own.network.dtype:
+            if not _alike(stored, folded.network) or stored.dtype != own.network.dtype:
                 modules.append(to_module(stored, stored.dtype))
         errors = []
         for module in modules:

@@ -52,7 +52,9 @@ def after_training(
     small = None
     if any(choice is not None for choice in (max_error, keep, drop)):
         small = reduce(model, domain, max_error, keep, drop, timeout=0.7 * timeout, **settings)
-    report = impact(model, domain, timeout=max(deadline - time.monotonic(), 0), **settings)
+    # Impacts far below the budget would take most of the time to close to 1%, and tell nothing new.
+    atol = max_error / 1000 if max_error else None
+    report = impact(model, domain, atol=atol, timeout=max(deadline - time.monotonic(), 0), **settings)
     return Outcome(report, small, () if folder is None else _export(folder, report, small))
 
 

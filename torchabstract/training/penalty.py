@@ -12,7 +12,7 @@ from ..capture.calling import borrowed, device_of
 from ..domain import Domain
 from ..errors import ModelError
 
-_KNEE = 0.05
+_KNEE = 0.01
 """The share of the mean bound above which an input's term flattens out."""
 
 # Functions are known by their name without underscores, so add covers add_, Tensor.add and __add__.
