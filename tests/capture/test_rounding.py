@@ -95,6 +95,39 @@ def test_drift_covers_folding_in_exact_arithmetic():
     assert (lowered.drift < 1e-13).all()
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_drift_covers_scalers_in_exact_arithmetic(seed):
+    """Round numbers make some steps exact, so that a step wrongly taken for exact has no cover."""
+    rng = np.random.default_rng(seed)
+
+    def numbers(*shape):
+        return rng.choice([0.0, 1.0, -1.0, 1 / 3, 0.1], shape, p=[0.45, 0.25, 0.2, 0.05, 0.05])
+
+    constants = [*numbers(6, 4), *numbers(2, 4, 4)]
+
+    def function(x, a, b, c, d, e, f, first, second):
+        x = (x * a + b) * c + d
+        hidden = abs(x[:, [0, 1, 1, 3]] @ first) * e + f
+        return hidden @ second + x
+
+    x = points_of(BOX, 5).double()
+    model = Apply(lambda x: function(x.double(), *map(torch.from_numpy, constants)))
+    lowered = lower(model, BOX)
+    exact = function(rational(x.numpy()), *map(rational, constants))
+    assert (abs(exact_logits(lowered.network, x) - exact) <= rational(lowered.drift.numpy())).all()
+    assert (lowered.drift < 1e-12).all()
+
+
+def test_scalers_on_many_inputs_fold_into_the_first_layer():
+    mean, std = torch.linspace(-1, 1, 50_000), torch.linspace(1, 2, 50_000)
+    first = seeded(lambda: nn.Linear(50_000, 3))
+    model = nn.Sequential(Apply(lambda x: (x - mean) / std), nn.BatchNorm1d(50_000, eps=3.0), first)
+    lowered = lower(model, ta.Domain(mean - std, mean + std))
+    (layer,) = lowered.network.layers
+    torch.testing.assert_close(layer.weight, first.weight.double() / std / 2)
+    assert lowered.drift.max() < 1e-7 and lowered.rounding().isfinite().all()
+
+
 def test_zero_weights_and_dead_neurons_cost_nothing():
     alone = lower(linear([[0.3]], [0.7]), UNIT_BOX).rounding()
     padded = lower(linear([[0.3] + [0.0] * 99], [0.7]), ta.Domain([0.0] * 100, [1.0] * 100)).rounding()

@@ -10,6 +10,7 @@ from ..errors import ModelError
 from ..network import Head, Layer, Network
 from . import limits
 from .forms import Form, Forms
+from .scalers import Scalers
 from .tape import ONE, ZERO, Affine, Array, Ids, Kink, Squash, Tape, weighted
 
 
@@ -58,6 +59,8 @@ def _on(form: Form, columns: Ids) -> Array:
     if not len(form.columns):
         return np.zeros((len(form.matrix), len(columns)))
     places = form.columns.searchsorted(columns).clip(max=len(form.columns) - 1)
+    if len(columns) and np.array_equal(form.columns[(run := slice(places[0], places[-1] + 1))], columns):
+        return form.matrix[:, run]
     return np.where(form.columns[places] == columns, form.matrix.take(places, 1), 0.0)
 
 
@@ -70,6 +73,7 @@ class _Folder:
         self.tape = tape
         self.forms = Forms(tape.size)
         self.forms.variable[ONE : tape.inputs.stop] = True
+        self.scalers = Scalers(tape.size)
         self.inexact = np.zeros(tape.size, bool)
         self.depth = np.zeros(tape.size, np.int64)
         self.source = np.zeros(tape.size, np.int64)  # of a kink or squash node
@@ -77,10 +81,9 @@ class _Folder:
         self.squashes: list[Squash] = []
         for step in tape.steps:
             if isinstance(step, Affine):
-                self.forms.store(step.nodes, self.forms.combine(step.weight, step.index))
-                self.inexact[step.nodes] = _may_round(self.forms, step)
+                self._add_sums(step)
                 continue
-            columns = self.forms.columns(step.index)
+            columns = self.forms.columns(self.scalers.base[step.index])
             for squash in self.squashes:
                 if ((columns >= squash.nodes.start) & (columns < squash.nodes.stop)).any():
                     raise _hidden_squash(squash)
@@ -92,6 +95,17 @@ class _Folder:
             else:
                 self.squashes.append(cast(Squash, step))
 
+    def _add_sums(self, step: Affine) -> None:
+        step, rounded = self.scalers.absorb(step, self.forms.variable)
+        if not self.scalers.held[step.nodes.start]:
+            self.forms.store(step.nodes, self.forms.combine(step.weight, step.index))
+        self.inexact[step.nodes] = rounded | _may_round(self.forms, step)
+
+    def _form(self, ids: Ids) -> Form:
+        if not self.scalers.held[ids].any():
+            return self.forms.of(ids)
+        return self.forms.combine(*self.scalers.expand(np.ones((len(ids), 1)), ids[:, None]))
+
     def head(self) -> tuple[Head | None, Ids]:
         """The head, and the nodes that go into it."""
         if not self.squashes:
@@ -101,7 +115,7 @@ class _Folder:
             if other.kind != first.kind or "softmax" in first.kind:
                 raise _hidden_squash(first)
         nodes = np.concatenate([np.arange(step.nodes.start, step.nodes.stop) for step in self.squashes])
-        form = self.forms.of(self.tape.outputs)
+        form = self._form(self.tape.outputs)
         if _on(form, np.setdiff1d(form.columns, [ONE, *nodes])).any():
             raise _hidden_squash(first)
         after = _layer(_on(form, nodes), _bias(form), np.ones(1))
@@ -121,14 +135,15 @@ class _Folder:
 
     def layers(self, logits: Ids) -> tuple[list[Layer], list[Ids]]:
         """Built from the output backwards, so that a value is carried only as far as it is needed."""
-        form, slope = self.forms.of(logits), np.ones(len(logits))
+        form, slope = self._form(logits), np.ones(len(logits))
         layers, neurons, weights = [], [], 0
         while level := self.depth[form.columns].max(initial=0):
             own = form.columns[self.depth[form.columns] == level]
             carried, reader = self._carry(form, level)
-            layers.append(_layer(np.hstack([_on(form, own), reader]), _bias(form), slope))
+            weight = np.hstack([_on(form, own), reader]) if reader.size else _on(form, own)
+            layers.append(_layer(weight, _bias(form), slope))
             neurons.append(own)
-            form = self.forms.of(self.source[own])
+            form = self._form(self.source[own])
             slope = np.append(self.slope[own], np.ones(len(carried.matrix)))
             columns = np.union1d(form.columns, carried.columns)
             weights += len(slope) * len(columns)

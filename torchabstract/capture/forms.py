@@ -43,6 +43,9 @@ class Forms:
         return bool((self._start[index] < 0).all())
 
     def of(self, ids: Ids) -> Form:
+        block = self._stored.get(ids[0]) if len(ids) and not self.variable[ids].any() else None
+        if block and np.array_equal(ids, ids[0] + np.arange(len(block.matrix))):
+            return block
         columns = self.columns(ids)
         limits.require_at_most(len(ids) * len(columns), limits.WEIGHTS, "weights as dense layers")
         matrix = np.zeros((len(ids), len(columns)))

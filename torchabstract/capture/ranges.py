@@ -5,7 +5,7 @@ import torch
 
 from ..network import TINY, UNIT
 from .folding import Folded
-from .tape import ONE, Affine, Array, Kink, Squash, Step, Tape, Whole, weighted
+from .tape import ONE, Affine, Array, Kink, Squash, Step, Tape, Whole, absolute, weighted
 
 Box = tuple[Array, Array]
 
@@ -30,7 +30,7 @@ def _range(step: Step, lower: Array, upper: Array) -> Box:
     if isinstance(step, Affine):
         centre = weighted(step.weight, step.index, lower / 2 + upper / 2)
         reach = upper / 2 - lower / 2 + _gamma(step) * magnitude(lower, upper)
-        radius = weighted(abs(step.weight), step.index, reach) + TINY
+        radius = absolute(step.weight, step.index, reach) + TINY
         if step.within:
             return np.fmax(centre - radius, step.within[0]), np.fmin(centre + radius, step.within[1])
         return centre - radius, centre + radius
@@ -68,11 +68,11 @@ def node_drift(folded: Folded, box: Box) -> Array:
     size = extent.copy()  # of the node's form with every term made positive
     for step in folded.tape.steps:
         if isinstance(step, Affine):
-            gamma, weight = _gamma(step), abs(step.weight)
-            size[step.nodes] = weighted(weight, step.index, size) * (1 + gamma)
+            gamma = _gamma(step)
+            size[step.nodes] = absolute(step.weight, step.index, size) * (1 + gamma)
             underflow = TINY * (1 + extent[: step.nodes.start].sum())
             fresh = np.where(folded.inexact[step.nodes], gamma * size[step.nodes] + underflow, 0)
-            drift[step.nodes] = weighted(weight, step.index, drift) * (1 + gamma) + fresh
+            drift[step.nodes] = absolute(step.weight, step.index, drift) * (1 + gamma) + fresh
             continue
         if isinstance(step, Kink):
             negative = upper[step.index] + drift[step.index] < 0

@@ -5,7 +5,7 @@ arithmetic). So errors cancel along the way, which they do not when the weights'
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ import torch
 from ..network import TINY
 from .forms import Forms
 from .ranges import Box, magnitude, through_squash
-from .tape import ONE, Affine, Array, Ids, Kink, Squash, Tape, weighted
+from .tape import ONE, Affine, Array, Ids, Kink, Squash, Tape, absolute, blocks, weighted
 
 SLACK = 2.0**-26  # relative; covers the float64 arithmetic of this module, whose sums have under 2^25 terms
 MAX_WORK = 2**27  # multiplications in one step, above which its errors become plain intervals
@@ -47,12 +47,14 @@ def _sum_error(step: Affine, lower: Array, upper: Array) -> Array:
     form, index, size = Format.of(step.dtype), step.index, abs(step.weight)
     extent = magnitude(lower, upper)
     variable = np.where(np.arange(len(extent)) == ONE, 0, extent)
-    terms = weighted(np.sign(size), index, np.sign(extent))  # adding an exact zero is exact
+    used = (size != 0).astype(np.float64)
+    terms = weighted(used, index, np.sign(extent))  # adding an exact zero is exact
     total = weighted(size, index, extent)
     products = weighted(np.where(size == 1, 0, size), index, variable)
 
     # In any order, a partial sum lies between the sum of the negative terms and that of the positive ones.
-    plus, minus = np.maximum(step.weight, 0), np.maximum(-step.weight, 0)
+    plus = np.maximum(step.weight, 0)
+    minus = size - plus
     above, below = np.maximum(upper, 0), np.maximum(-lower, 0)
     positive = weighted(plus, index, above) + weighted(minus, index, below)
     negative = weighted(plus, index, below) + weighted(minus, index, above)
@@ -62,7 +64,7 @@ def _sum_error(step: Affine, lower: Array, upper: Array) -> Array:
     error = extra * total + form.unit * (1 + extra) * products + form.growth((terms - 1).clip(0)) * partial
     flushed = 2 * terms * (1 + min(step.roundings, 16))
     if step.dtype != torch.float16 or step.roundings:  # no hardware reads a stored float16 as 0
-        flushed += weighted(size, index, np.sign(variable)) + weighted(np.sign(size), index, variable)
+        flushed += weighted(size, index, np.sign(variable)) + weighted(used, index, variable)
     error += form.underflow * flushed * (1 + form.growth(terms))
     return np.where((partial + error <= form.largest) & (size.max(1) <= form.largest), error, math.inf)
 
@@ -75,7 +77,7 @@ class _Errors:
 
     def add(self, nodes: slice, weight: Array, index: Ids, own: Array) -> None:
         """The nodes' errors are weight · error[index], give or take `own`."""
-        crude = weighted(abs(weight), index, self.total)
+        crude = absolute(weight, index, self.total)
         columns = len(self.forms.columns(index))
         entries = max(len(weight), min(index.size, nodes.start)) * columns
         if columns and weight.size * columns <= MAX_WORK and self.forms.entries + entries <= MAX_STORED:
@@ -114,7 +116,9 @@ def node_errors(tape: Tape, ranges: Box) -> Array:
     lower, upper = ranges[0].copy(), ranges[1].copy()  # widened as we go, to hold the computed values too
     for step in tape.steps:
         if isinstance(step, Affine):
-            own = _sum_error(step, lower[: step.nodes.start], upper[: step.nodes.start])
+            known = lower[: step.nodes.start], upper[: step.nodes.start]
+            parts = blocks(step.weight, step.index, step.nodes.start)
+            own = np.concatenate([_sum_error(replace(step, weight=w, index=i), *known) for w, i in parts])
             errors.add(step.nodes, step.weight, step.index, own)
         elif isinstance(step, Kink):
             errors.kink(step, lower, upper)

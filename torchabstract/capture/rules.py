@@ -135,14 +135,16 @@ def _coarse_roundings(out: Tensor, kernel: str) -> int:
     return {"tf32": 2**15, "bf16": 2**18}.get(precision or "", 0)  # two operands, each perhaps truncated
 
 
-def _product(call: Call, ids: Ids, weight: Array, bias: Array, roundings: int) -> Ids:
-    """ids @ weight + bias."""
-    bias = np.broadcast_to(bias, (len(ids), weight.shape[1]))
+def _product(call: Call, ids: Ids, weight: Tensor, alpha: float, bias: Array, roundings: int) -> Ids:
+    """alpha·ids @ weight + bias."""
+    inputs, outputs = weight.shape
     roundings += _coarse_roundings(call.out, "matmul")
-    rows = [
-        call.tape.affine(np.append(ONE, row), np.column_stack([shift, weight.T]), call.out.dtype, roundings)
-        for row, shift in zip(ids, bias, strict=True)
-    ]
+    rows = []
+    for row, shift in zip(ids, np.broadcast_to(bias, (len(ids), outputs)), strict=True):
+        terms = np.empty((outputs, 1 + inputs))  # the only copy of what may be most of the model
+        torch.from_numpy(terms)[:, 1:].copy_(weight.detach().T).mul_(alpha)
+        terms[:, 0] = shift
+        rows.append(call.tape.affine(np.append(ONE, row), terms, call.out.dtype, roundings))
     return np.stack(rows)
 
 
@@ -157,10 +159,12 @@ def _addmm(call: Call, c: Any, a: Any, b: Any, beta: float = 1, alpha: float = 1
         product = Traced(_addmm(call, 0, a, b), c.dtype)
         return call.sum((alpha, product), (beta, c))
     bias, roundings = np.atleast_2d(beta * numbers(c)), 0 if alpha == beta == 1 else 2
+    if isinstance(a, Traced) and isinstance(b, Traced):
+        raise Unsupported(PRODUCT)
     if isinstance(a, Traced):
-        return _product(call, a.ids, alpha * numbers(b), bias, roundings)
+        return _product(call, a.ids, b, alpha, bias, roundings)
     if isinstance(b, Traced):
-        return _product(call, b.ids.T, alpha * numbers(a).T, bias.T, roundings).T
+        return _product(call, b.ids.T, a.T, alpha, bias.T, roundings).T
     return call.ids(a @ b)
 
 

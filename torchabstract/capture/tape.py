@@ -4,6 +4,7 @@ Every number is a *node*. A tensor is an array of node ids, so reshaping and sli
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ Ids = NDArray[np.int64]
 Array = NDArray[Any]
 
 ZERO, ONE, FIRST_INPUT = 0, 1, 2
+BLOCK = 2**17  # weights that are worked on at once
 CONSTANT = -1  # in place of an id: this element of a tensor does not depend on the input
 
 
@@ -83,6 +85,20 @@ def weighted(weight: Array, index: Ids, values: Array) -> Array:
         torch.from_numpy(np.require(part, None, ["C", "W"])) for part in (index, values, weight)
     )
     return torch.nn.functional.embedding_bag(rows, table, mode="sum", per_sample_weights=factors).numpy()
+
+
+def blocks(weight: Array, index: Ids, nodes: int) -> Iterator[tuple[Array, Ids]]:
+    """A step's sums a few rows at a time, so that arrays of the weight's shape stay in the cache."""
+    # Work on a block may also pass over all nodes, which must not become the larger part.
+    count = max(BLOCK, 4 * nodes) // max(weight.shape[1], 1) + 1
+    for start in range(0, len(weight), count):
+        rows = slice(start, start + count)
+        yield weight[rows], index if len(index) == 1 else index[rows]
+
+
+def absolute(weight: Array, index: Ids, values: Array) -> Array:
+    """`weighted` with every weight made positive."""
+    return np.concatenate([weighted(abs(part), ids, values) for part, ids in blocks(weight, index, 0)])
 
 
 class Tape:
