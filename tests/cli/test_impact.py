@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 from click.testing import CliRunner
 
@@ -133,6 +134,32 @@ def test_bad_output_paths_are_refused_before_the_model_is_read(line, message):
     os.mkfifo("pipe")
     assert message in run(f"{BOX} {line}", status=2).stderr
     assert Path("net.onnx").read_text() == "not a model"
+
+
+@pytest.mark.parametrize(
+    ("command", "line"),
+    [
+        ("impact", f"{BOX} --json net.data"),
+        ("impact", f"--html net.data {BOX}"),
+        ("reduce", f"{BOX} --drop x2 -o net.data"),
+        ("test", "net.onnx --property zero --json net.data"),
+    ],
+)
+def test_a_models_external_weights_are_not_overwritten(command, line):
+    model = onnx.load("net.onnx")
+    onnx.save(model, "net.onnx", save_as_external_data=True, location="net.data", size_threshold=0)
+    weights = Path("net.data").read_bytes()
+    assert "the weights of MODEL" in run(line, command, status=2).stderr
+    assert Path("net.data").read_bytes() == weights
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_any_other_file_that_exists_may_be_replaced(damaged):
+    Path("r.json").write_text("old")
+    if damaged:
+        Path("net.onnx").write_text("not a model")
+    run(f"{BOX} --json r.json", status=2 * damaged)
+    assert (Path("r.json").read_text() == "old") == damaged
 
 
 def test_ctrl_c_keeps_valid_bounds(monkeypatch):

@@ -107,6 +107,18 @@ def _module(graph: Graph) -> nn.Module:
     return chain
 
 
+def data_files(path: str | os.PathLike[str]) -> list[Path]:
+    """The files in which an ONNX model keeps its weights. None for any other file."""
+    from google.protobuf.message import DecodeError
+
+    from .onnx_tensors import locations
+
+    try:
+        return [Path(path).parent / name for name in locations(read_bytes(path, limits.FILE_BYTES))]
+    except (Error, DecodeError):
+        return []
+
+
 def load(path: str | os.PathLike[str]) -> nn.Module:
     """An .onnx, .onnx.gz or .pt2 file as a module from (batch, n) to (batch, m), in eval mode.
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from onnx import TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto, numpy_helper
 from torch import Tensor
 
 from ..errors import FileError, ModelError
@@ -52,6 +52,14 @@ def _external(proto: TensorProto, folder: Path, size: int) -> bytes:
     if not len(data) == size == int(fields.get("length", size)):
         raise FileError(f"{path} does not hold all of {proto.name!r}; save the model and its data again")
     return data
+
+
+def locations(data: bytes) -> set[str]:
+    """The names of the files that a serialised model's tensors refer to."""
+    graph = ModelProto.FromString(data).graph
+    tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]
+    names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return {name for name in names if isinstance(name, str) and "\0" not in name}
 
 
 class Weights:

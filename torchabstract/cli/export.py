@@ -7,7 +7,7 @@ import click
 
 from ..errors import FileError
 from ..files import write_atomically
-from . import console, options, selection, sources
+from . import console, options, paths, selection, sources
 
 
 @click.command()
@@ -48,15 +48,12 @@ def command(
     except OSError as error:
         raise FileError(f"cannot create the folder {out}: {error.strerror}") from error
 
-    used = (model_path, domain_options.file, domain_options.data, json_path)
-    taken = {Path(path).resolve() for path in used if path}
     written = []
     for label, columns in chosen:
         files = network_queries(lowered.network, domain, columns, threshold, rows)
         targets = [str(Path(out, f"{_stem(columns)}.{name}")) for name in files]
         for target in targets:
-            if Path(target).resolve() in taken:
-                raise FileError(f"{target} is a file that this command already uses; choose another --out")
+            paths.claim(target, "a file in --out", written=True)
         for target, content in zip(targets, files.values(), strict=True):
             write_atomically(target, content)
         written.append({"name": label, "columns": list(columns), "files": targets})

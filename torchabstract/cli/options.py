@@ -37,7 +37,7 @@ def _parse_output(ctx: click.Context, param: click.Parameter, text: str | None) 
         ) from None
 
 
-model = click.argument("model_path", metavar="MODEL", type=InputFile())  # model_path: str
+model = click.argument("model_path", metavar="MODEL", type=InputFile(model=True))  # model_path: str
 
 output = click.option(  # output: int | list[float] | None
     "--output",

@@ -1,22 +1,23 @@
 """File arguments that are checked while the command line is parsed, before any long work."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import click
 
 from ..errors import FileError
+from ..files import require_writable
 
 
 class InputFile(click.Path):
-    """A file that the command reads, and so must not write."""
+    """A file that the command reads, and so must not write. A model's files of weights count too."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, model: bool = False) -> None:
         super().__init__(readable=False)
+        self.model = model
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        claim(value, _label(param), written=False)
+        claim(value, _label(param), written=False, model=self.model)
         return str(value)
 
 
@@ -39,15 +40,24 @@ def _label(param: click.Parameter | None) -> str:
     return param.opts[-1] if isinstance(param, click.Option) else param.human_readable_name
 
 
-def claim(path: str | os.PathLike[str], label: str, *, written: bool) -> None:
+def claim(path: str | os.PathLike[str], label: str, *, written: bool, model: bool = False) -> None:
     """Record that the running command uses a file, and refuse if it would overwrite another that it uses."""
     if written:
-        _check_writable(os.fspath(path), label)
-    claims = click.get_current_context().meta.setdefault("torchabstract.files", {})
+        require_writable(path, label)
+    claims, unopened = click.get_current_context().meta.setdefault("torchabstract.files", ({}, []))
     identity = _identity(path)
     if identity in claims and (written or claims[identity][1]):
         raise FileError(f"{claims[identity][0]} and {label} are the same file, {path}; write to another name")
     claims[identity] = label, written
+    if model and os.path.isfile(path):
+        unopened.append((path, label))
+    # Looking into a model takes time, and matters only once a file that exists is to be replaced.
+    while unopened and any(isinstance(key, tuple) and use[1] for key, use in claims.items()):
+        from ..capture import data_files
+
+        model_path, owner = unopened.pop()
+        for file in data_files(model_path):
+            claim(file, f"the weights of {owner}", written=False)
 
 
 def _identity(path: str | os.PathLike[str]) -> tuple[int, int] | str:
@@ -56,13 +66,3 @@ def _identity(path: str | os.PathLike[str]) -> tuple[int, int] | str:
         return os.path.realpath(path)
     status = os.stat(path)
     return status.st_dev, status.st_ino
-
-
-def _check_writable(path: str, label: str) -> None:
-    folder = Path(os.path.realpath(path)).parent
-    if not os.path.basename(path) or (os.path.exists(path) and not os.path.isfile(path)):
-        raise FileError(f"cannot write {label} to {path!r}: it is not a regular file")
-    if not os.path.isdir(folder):
-        raise FileError(f"cannot write {label} to {path}: there is no folder {folder}")
-    if not os.access(folder, os.W_OK) or (os.path.exists(path) and not os.access(path, os.W_OK)):
-        raise FileError(f"cannot write {label} to {path}: permission denied")

@@ -18,7 +18,7 @@ def _parse_property(ctx: click.Context, param: click.Parameter, text: str) -> st
 
 
 @click.command("test")
-@click.argument("files", metavar="MODEL...", nargs=-1, required=True, type=paths.InputFile())
+@click.argument("files", metavar="MODEL...", nargs=-1, required=True, type=paths.InputFile(model=True))
 @click.option(
     "--property",
     "wanted",

@@ -8,6 +8,7 @@ from collections import Counter
 from typing import Any
 
 from ..errors import FileError
+from ..files import is_packed
 from .names import listing
 
 FilePath = str | os.PathLike[str]
@@ -17,8 +18,10 @@ MAX_BYTES = 256 * 2**20
 
 def read_bytes(path: FilePath, limit: int = MAX_BYTES) -> bytes:
     """The content of a file, unpacked if its name ends in .gz."""
+    if not isinstance(path, str | os.PathLike):
+        raise FileError(f"cannot read a {type(path).__name__}; give the path of a file")
     try:
-        with (gzip.open if os.fspath(path).lower().endswith(".gz") else open)(path, "rb") as file:
+        with (gzip.open if is_packed(path) else open)(path, "rb") as file:
             # A pipe or an archive has no size to go by, so the read is limited as well.
             too_large = os.fstat(file.fileno()).st_size > limit
             content = b"" if too_large else file.read(limit + 1)
