@@ -13,7 +13,7 @@ from torch import Tensor
 from ..errors import ArgumentError, DomainError
 from ..files import write_atomically
 from . import json_format, rounding, tables, vnnlib
-from .fields import checked_fields
+from .fields import as_numbers, checked_fields
 from .matching import match
 from .names import as_list, position, quote, suggestion
 from .one_hot import OneHot
@@ -22,13 +22,17 @@ from .reading import FilePath, read_json, read_text
 MAX_FILE_BYTES = 32 * 2**20
 
 
+def _is_vnnlib(path: FilePath) -> bool:
+    return str(path).lower().endswith((".vnnlib", ".vnnlib.gz"))
+
+
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Domain:
     """A range for each input of a model, in the model's column order and raw units.
 
-    `integer` is one bool per input. `one_hot` maps a name to the columns (names or positions) of which
-    exactly one is 1, or to `OneHot(columns, at_most_one=True)`. `step` limits how far the two points of a
-    pair may differ on an input: one number or None per input, or a mapping from some inputs to numbers.
+    `integer` is one bool per input, or some names. `one_hot` maps a name to the columns (names or positions)
+    of which exactly one is 1, or to `OneHot(columns, at_most_one=True)`. `step` limits how far the two points
+    of a pair may differ on an input: one number or None per input, or a mapping from some inputs to numbers.
 
     >>> Domain([18, 0.0], [90, 2.5], names=["age", "dose"], integer=[True, False], step={"dose": 0.5})
     """
@@ -64,7 +68,7 @@ class Domain:
     def load(cls, path: FilePath) -> "Domain":
         """Read a JSON file, or a VNN-LIB 1 file whose name ends in .vnnlib or .vnnlib.gz."""
         try:
-            if str(path).lower().endswith((".vnnlib", ".vnnlib.gz")):
+            if _is_vnnlib(path):
                 return cls(**vnnlib.arguments(read_text(path, MAX_FILE_BYTES)))
             return cls.from_dict(read_json(path, MAX_FILE_BYTES))
         except DomainError as error:
@@ -117,6 +121,11 @@ class Domain:
         return data
 
     def save(self, path: FilePath) -> None:
+        """Write the JSON that `load` reads."""
+        if _is_vnnlib(path):
+            raise ArgumentError(
+                f"a domain is saved as JSON, which {path} would not be read as; end it in .json"
+            )
         write_atomically(path, json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n")
 
     def replace(self, **changes: Any) -> "Domain":
@@ -205,7 +214,7 @@ class Domain:
 
     def contains(self, x: Any) -> Tensor:
         """Whether each point of x, of shape (..., n), lies in the domain."""
-        x = torch.as_tensor(x, dtype=torch.float64, device="cpu")
+        x = as_numbers(x, "x")
         if x.shape[-1:] != (len(self),):
             raise ArgumentError(f"points of shape {tuple(x.shape)} do not have {len(self)} columns")
         inside = ((self.lower <= x) & (x <= self.upper) & (~self.integer | (x == x.round()))).all(-1)
@@ -214,8 +223,11 @@ class Domain:
             inside = inside & (ones <= 1 if group.at_most_one else ones == 1)
         return inside
 
-    def sample(self, count: int, generator: torch.Generator) -> Tensor:
-        """(count, n) float64 points, uniform over the domain, drawn from a CPU generator."""
+    def sample(self, count: int, generator: torch.Generator | None = None) -> Tensor:
+        """(count, n) float64 points, uniform over the domain, drawn from a CPU generator or a fresh one."""
+        if generator is None:
+            generator = torch.Generator()
+            generator.seed()
         noise = torch.rand(count, len(self), generator=generator, dtype=torch.float64, device="cpu")
         x = self.lower * (1 - noise) + (self.upper + self.integer) * noise
         x = torch.where(self.integer, x.floor(), x).clamp(self.lower, self.upper)

@@ -1,7 +1,7 @@
 """Turning the arguments of Domain into checked tensors."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..errors import ArgumentError, DomainError
-from .names import checked_names, position, quote
+from .names import as_list, checked_names, listing, position, quote
 from .one_hot import checked_groups, tighten
 
 
@@ -17,6 +17,7 @@ def checked_fields(
     lower: Any, upper: Any, names: Any, integer: Any, one_hot: Any, step: Any
 ) -> dict[str, Any]:
     """The attributes of a Domain. They share no memory with the arguments."""
+    names = _labels(lower, upper, names)
     lower, upper = as_numbers(lower, "lower"), as_numbers(upper, "upper")
     count = next((side.numel() for side in (lower, upper) if side.ndim), None)
     if count is None:
@@ -24,7 +25,7 @@ def checked_fields(
     lower, upper = _per_input(lower, count, "lower"), _per_input(upper, count, "upper")
     names = checked_names(names, count)
     positions = {name: i for i, name in enumerate(names)}
-    integer, step = _flags(integer, count), _steps(step, positions)
+    integer, step = _flags(integer, positions), _steps(step, positions)
     groups = checked_groups(one_hot, positions)
     grouped = torch.zeros_like(integer)
     grouped[[i for group in groups.values() for i in group.columns]] = True
@@ -58,8 +59,25 @@ def checked_fields(
     }
 
 
+def _labels(lower: Any, upper: Any, names: Any) -> Any:
+    """`names`, or else the labels of bounds such as frame.min(). Labelled bounds must agree on the order."""
+    labelled = [list(side.keys()) for side in (lower, upper) if hasattr(side, "keys")]
+    for labels in labelled:
+        for other in labelled[0], list(map(str, names)) if hasattr(names, "__len__") else []:
+            if labels != other and set(labels) == set(other):
+                raise DomainError(
+                    f"the bounds and names list the inputs in different orders ({listing(labels)} and "
+                    f"{listing(other)}); give all in the model's order"
+                )
+    if names is None and labelled and all(isinstance(label, str) for label in labelled[0]):
+        return labelled[0]
+    return names
+
+
 def as_numbers(values: Any, what: str) -> Tensor:
     """Numbers in any container as a new float64 tensor on the CPU."""
+    if isinstance(values, torch.return_types.min | torch.return_types.max):
+        values = values.values  # its indices would pass for more numbers
     if isinstance(values, Tensor) and not values.is_complex():
         return values.detach().to("cpu", torch.float64, copy=True)
     try:
@@ -76,19 +94,28 @@ def _per_input(values: Tensor, count: int, what: str) -> Tensor:
     return values.flatten().expand(count).clone()
 
 
-def _flags(integer: Any, count: int) -> Tensor:
-    flags = _per_input(as_numbers(False if integer is None else integer, "integer"), count, "integer")
+def _columns(what: str, keys: Iterable[Any], positions: Mapping[str, int]) -> list[int]:
+    try:
+        return [position(key, positions) for key in keys]
+    except ArgumentError as error:
+        raise DomainError(f"{what}: {error}") from error
+
+
+def _flags(integer: Any, positions: Mapping[str, int]) -> Tensor:
+    if (keys := as_list(integer)) and all(isinstance(key, str) for key in keys):
+        chosen = _columns("integer", keys, positions)
+        return torch.isin(torch.arange(len(positions), device="cpu"), torch.tensor(chosen, device="cpu"))
+    flags = _per_input(
+        as_numbers(False if integer is None else integer, "integer"), len(positions), "integer"
+    )
     if not ((flags == 0) | (flags == 1)).all():
-        raise DomainError(f"integer is {quote(integer)}; give one bool for each input")
+        raise DomainError(f"integer is {quote(integer)}; give one bool for each input, or names")
     return flags.bool()
 
 
 def _steps(step: Any, positions: Mapping[str, int]) -> Tensor:
     if isinstance(step, Mapping):
-        try:
-            limits = {position(key, positions): limit for key, limit in step.items()}
-        except ArgumentError as error:
-            raise DomainError(f"step: {error}") from error
+        limits = dict(zip(_columns("step", step, positions), step.values(), strict=True))
         step = [limits.get(i) for i in range(len(positions))]
     if isinstance(step, list | tuple):
         step = [math.inf if limit is None else limit for limit in step]

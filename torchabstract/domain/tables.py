@@ -51,7 +51,13 @@ class _Array:
     header: list[str] | None = None
 
     def __init__(self, array: Any) -> None:
-        values = as_numbers(array, "the table")
+        try:
+            values = as_numbers(array, "the table")
+        except DomainError as error:
+            raise DomainError(
+                f"the table ({type(array).__name__}) does not hold rows of real numbers; give a tensor, an "
+                "array, a DataFrame or the path of a CSV file"
+            ) from error
         if values.ndim < 2:
             raise DomainError(f"the table has shape {tuple(values.shape)}; give one row for each sample")
         self._values = values.flatten(1).numpy()

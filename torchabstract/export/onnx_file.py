@@ -19,28 +19,28 @@ _OPSET = 13
 
 
 def export_onnx(
-    module: nn.Module,
+    model: nn.Module,
     path: str | os.PathLike[str],
     *,
     input_names: Sequence[str] | None = None,
     logits: bool = False,
 ) -> None:
-    """Write module as one self-contained file that maps "x" of shape (batch, n) to "y" of shape (batch, m).
+    """Write model as one self-contained file that maps "x" of shape (batch, n) to "y" of shape (batch, m).
 
     Scalers, BatchNorm, branches and leaky slopes are folded into the chain. A final sigmoid, tanh or softmax
-    stays, unless `logits` is set. The file is float64 for a float64 module, and float32 for any other.
-    `input_names` are stored for `ta.load`, and default to the module's own.
+    stays, unless `logits` is set. The file is float64 for a float64 model, and float32 for any other.
+    `input_names` are stored for `ta.load`, and default to the model's own.
     """
-    write_atomically(path, onnx_bytes(module, input_names=input_names, logits=logits))
+    write_atomically(path, onnx_bytes(model, input_names=input_names, logits=logits))
 
 
-def onnx_bytes(module: nn.Module, *, input_names: Sequence[str] | None = None, logits: bool = False) -> bytes:
+def onnx_bytes(model: nn.Module, *, input_names: Sequence[str] | None = None, logits: bool = False) -> bytes:
     """The file that `export_onnx` writes."""
-    network = capture.lower(module, logits=logits).network
-    names = getattr(module, "input_names", None) if input_names is None else input_names
+    network = capture.lower(model, logits=logits).network
+    names = getattr(model, "input_names", None) if input_names is None else input_names
     if names is not None and (len(names) != network.n_inputs or not all(isinstance(n, str) for n in names)):
         raise ArgumentError(
-            f"input_names must be {network.n_inputs} strings, one for each of the module's inputs"
+            f"input_names must be {network.n_inputs} strings, one for each of the model's inputs"
         )
     return network_bytes(network, names)
 
