@@ -28,3 +28,5 @@ from .reduction import Check as Check
 from .reduction import Reduction as Reduction
 from .reduction import check as check
 from .reduction import reduce as reduce
+
+__version__: str

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from .. import __version__
 from ..errors import Error
 from .console import INTERRUPTED, say
 
@@ -40,7 +41,7 @@ class _Program(click.Group):
 
 
 @click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(package_name="torchabstract")
+@click.version_option(__version__, prog_name="torchabstract")
 def main() -> None:
     """Prove how far each input can move a ReLU network, and remove inputs with a certified error.
 
