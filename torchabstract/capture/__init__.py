@@ -1,7 +1,8 @@
 """Models in: files and modules become the one form that the analyses work on."""
 
-from .loading import load
+from .digest import fingerprint
+from .loading import data_files, load
 from .lowering import Lowered, lower
-from .modules import fingerprint, to_module, trace
+from .modules import to_module, trace
 
-__all__ = ["Lowered", "fingerprint", "load", "lower", "to_module", "trace"]
+__all__ = ["Lowered", "data_files", "fingerprint", "load", "lower", "to_module", "trace"]

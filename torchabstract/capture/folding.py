@@ -44,7 +44,8 @@ def _may_round(forms: Forms, step: Affine) -> Array | np.bool_ | bool:
 def _hidden_squash(step: Squash) -> ModelError:
     return ModelError(
         f"{step.layer} applies {step.kind} inside the model, but it is supported only at the end, on all "
-        "outputs, with at most a scaler after it; replace it with ReLU and retrain"
+        "outputs, with at most a scaler after it; return only its result or only the logits, or replace it "
+        "with ReLU and retrain"
     )
 
 

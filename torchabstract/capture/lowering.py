@@ -14,6 +14,7 @@ from ..errors import ArgumentError, DomainError, ModelError
 from ..network import UNIT, Network
 from . import agreement
 from .calling import NAME_SHAPES, Signature, borrowed, tapes
+from .digest import tape_hash
 from .folding import Folded, fold
 from .ranges import Box, broken_index, node_drift, node_ranges
 from .rounding import node_errors
@@ -41,6 +42,11 @@ class Lowered:
     def _node_drift(self) -> Array:
         with np.errstate(all="ignore"):
             return np.nan_to_num(node_drift(self._folded, self._box), nan=math.inf, posinf=math.inf)
+
+    @property
+    def fingerprint(self) -> str:
+        """That of the model, without recording it again."""
+        return tape_hash(self._folded.tape, self.network.dtype)
 
     @property
     def drift(self) -> Tensor:

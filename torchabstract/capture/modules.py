@@ -1,18 +1,12 @@
-"""From a Network back to plain torch layers, and what identifies a model."""
+"""From a Network back to plain torch layers."""
 
-import hashlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
-from ..errors import Error
 from ..network import Network
-from .calling import borrowed, tapes
 from .lowering import lower
-from .tape import Tape
 
 if TYPE_CHECKING:
     from ..domain import Domain
@@ -67,35 +61,3 @@ def trace(model: nn.Module, domain: "Domain | None" = None) -> fx.GraphModule:
         value = graph.call_module(name, (value,))
     graph.output(value)
     return fx.GraphModule(chain, graph)
-
-
-def _description(tape: Tape) -> Iterator[Any]:
-    number = np.zeros(tape.size, np.int64)  # counts only the nodes in use
-    for nodes in slice(tape.inputs.stop), *(step.nodes for step in tape.steps):
-        number[nodes] = 1
-    number = number.cumsum()
-    yield from (tape.inputs, number[tape.outputs])
-    for step in tape.steps:
-        yield number[step.index]
-        yield from (v for key, v in vars(step).items() if key not in ("nodes", "index", "layer", "within"))
-
-
-def fingerprint(model: nn.Module, domain: "Domain | None" = None) -> str:
-    """The SHA-256 of every operation and weight between the model's input and its output.
-
-    Names, modes and devices do not count, but hooks and the code of `forward` do. A model that cannot be
-    recorded is identified by its weights and the types of its layers.
-    """
-    digest = hashlib.sha256()
-    with borrowed(model):
-        try:
-            signature, tape = next(tapes(model, None if domain is None else domain.lower))
-            parts = [signature.dtype, *_description(tape)]
-        except Error:
-            parts = [type(module).__name__ for module in model.modules()]
-            parts += [t.detach().cpu().double().numpy() for t in (*model.parameters(), *model.buffers())]
-    for part in parts:
-        digest.update(repr(getattr(part, "shape", part)).encode())
-        if isinstance(part, np.ndarray):
-            digest.update(np.ascontiguousarray(part).data)
-    return digest.hexdigest()
