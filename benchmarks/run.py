@@ -42,9 +42,8 @@ def main() -> bool:
     path = args.folder / "reference.json"
     reference = json.loads(path.read_text()) if path.exists() else {}
     failed, shares = False, []
-    print(
-        "| Network | Seconds | Closed | Bound / witness | Witness / reference | Checks |\n|---|---|---|---|---|---|"
-    )
+    print("| Network | Seconds | Closed | Bound / witness | Witness / reference | Checks |")
+    print("|---" * 6 + "|")
     for name in args.names or sorted(file.stem for file in args.folder.glob("*.onnx")):
         model, domain = (
             ta.load(args.folder / f"{name}.onnx"),

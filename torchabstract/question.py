@@ -74,9 +74,11 @@ def output_rows(output: Any, n_outputs: int) -> Tensor:
     expected = f"an index below {n_outputs}, a vector of {n_outputs} finite weights, or None"
     try:
         weights = torch.as_tensor(output, dtype=torch.float64, device="cpu").detach()
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise ArgumentError(f"output is {output!r}; give {expected}") from error
     if weights.shape == (n_outputs,) and weights.isfinite().all():
+        if weights.any() and not 1e-100 < weights.abs().max() < 1e100:
+            raise ArgumentError("the largest weight of output must lie between 1e-100 and 1e100; rescale it")
         return weights[None].clone()
     if weights.ndim or isinstance(output, bool | float) or weights.item() not in range(-n_outputs, n_outputs):
         raise ArgumentError(f"output is {output!r}; give {expected}")

@@ -2,6 +2,7 @@ import contextlib
 import copy
 import json
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -161,3 +162,17 @@ def test_no_bound_is_below_the_corpus_reference(name):
     known = json.loads((CORPUS / "reference.json").read_text())[name]["lower"]
     for entry, value in zip(ta.impact(model, domain, output=0, timeout=0.3), known, strict=True):
         assert entry.upper >= (value or 0) * (1 - 1e-7)
+
+
+def test_an_edited_report_is_not_resumed():
+    report = ta.impact(LINEAR, UNIT_BOX, inputs=["a"], output=0)
+    for edit, message in [({"lower": 3.5, "upper": 4.0}, "replay"), ({"lower": 0.0, "upper": 1.0}, "beats")]:
+        edited = replace(report, entries=(replace(report["a"], **edit),))
+        with pytest.raises(ta.ArgumentError, match=message):
+            ta.impact(LINEAR, UNIT_BOX, output=0, resume=edited)
+
+
+def test_a_step_on_a_wide_integer_keeps_witnesses_whole():
+    domain = ta.Domain([0], [1e7], integer=[True], step=[9e6])
+    x, other = ta.impact(by_hand(([[1]], [0])), domain)[0].witness
+    assert domain.contains(torch.stack([x, other])).all() and 8.9e6 < x - other <= 9e6

@@ -54,3 +54,8 @@ def test_a_narrow_dip_is_not_called_increasing():
 def test_a_group_has_no_direction():
     with pytest.raises(ta.ArgumentError, match="single inputs"):
         ta.direction(mlp(3, 1), BOX, [("a", "b")])
+
+
+def test_a_large_offset_does_not_make_an_input_constant():
+    model = by_hand(([[1, 0.25, 0]], [1e12])).double()
+    assert ta.direction(model, BOX, ["b"], timeout=1)["b"].verdict != "constant"

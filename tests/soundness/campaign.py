@@ -78,7 +78,8 @@ def check(seed, rounds=12):
     for entry in report:
         pair = torch.stack(entry.witness).double()
         reached = float((lambda y: (y[0] - y[1]).abs().max())(exactly(model, pair)))
-        margins = 4 * (float(lowered.drift.max()) + noise)  # by which lower is rounded down
+        low, high = network.output_interval(pair, pair)
+        margins = 4 * float(lowered.drift.max() + (high - low).max())  # by which lower is rounded down
         if not entry.lower - report.rounding <= reached <= entry.lower + report.rounding + margins:
             violations.append(f"seed {seed}: the witness of {entry} reaches {reached}")
         if domain.integer.all():

@@ -13,7 +13,7 @@ def amount(name: str, value: Any, *, finite: bool = True) -> float:
     """value as a float that is at least 0."""
     try:
         number = math.nan if isinstance(value, bool | str) else float(value)
-    except (TypeError, ValueError, RuntimeError):
+    except (TypeError, ValueError, RuntimeError, OverflowError):
         number = math.nan
     if not number >= 0 or (finite and number == math.inf):
         raise ArgumentError(f"{name} is {value!r}; give a {'finite ' * finite}number that is at least 0")

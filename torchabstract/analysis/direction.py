@@ -27,7 +27,7 @@ class Direction:
 
     @property
     def verdict(self) -> Literal["increasing", "decreasing", "constant", "both", "unknown"]:
-        """Proved in exact arithmetic: "increasing" means that the output never falls by more than tolerance."""
+        """Proved in exact arithmetic: "increasing" means no fall of more than the tolerance."""
         never_rises, never_falls = self.rise.upper <= self.tolerance, self.fall.upper <= self.tolerance
         if never_falls:
             return "constant" if never_rises else "increasing"

@@ -3,17 +3,15 @@
 import math
 from typing import Any
 
-import torch
 from torch import nn
 
 from .. import search
 from ..domain import Domain
-from ..errors import ArgumentError
-from ..question import Answer, Question, Status, Stop
+from ..question import Question, Stop
 from ..report import Report, Significance
 from ..text import up
 from .arguments import amount
-from .methods import method_named
+from .resume import check_resumable, known_answers
 from .study import Study
 
 
@@ -57,7 +55,7 @@ def impact(
         study.deadline, amount("rtol", rtol), study.default_atol if atol is None else amount("atol", atol)
     )
     if resume is not None:
-        _check_resumable(study, resume)
+        check_resumable(study, resume)
     return _report(study, inputs, stop, resume, progress)
 
 
@@ -122,29 +120,7 @@ def _report(
         chosen = [(entry.name, entry.columns) for entry in resume]
     questions = [Question(columns, study.rows) for _, columns in chosen]
     study.rounding  # noqa: B018 (worked out now, so that the timeout covers it)
-    known = None if resume is None else _known(study, questions, resume)
+    known = None if resume is None else known_answers(study, questions, resume)
     answers = study.solve(questions, stop, known=known, progress=progress)
     entries = [study.entry(*item, answer) for item, answer in zip(chosen, answers, strict=True)]
     return study.report(entries, stop)
-
-
-def _check_resumable(study: Study, report: Report) -> None:
-    if not isinstance(report, Report):
-        raise ArgumentError(f"resume is a {type(report).__name__}; give a Report, or ta.Report.load(path)")
-    same = {
-        "model": report.model_hash == study.model_hash,
-        "domain": report.domain == study.domain,
-        "output": report.output == study.output and report.logits == study.logits,
-    }
-    for what, matches in same.items():
-        if not matches:
-            raise ArgumentError(f"the report to resume is for another {what}; start a new one without resume")
-    # Bounds that rested on a solver's word still do.
-    study.notes += [*method_named(report.method).notes, *(note for note in report.notes if "rest on" in note)]
-
-
-def _known(study: Study, questions: list[Question], report: Report) -> list[Answer]:
-    start = study.domain.inward(study.network.dtype).sample(1, torch.Generator().manual_seed(0))
-    nothing = Answer(0.0, math.inf, start.repeat(2, 1), Status.TIMEOUT)
-    earlier = {e.columns: Answer(e.lower, e.upper, torch.stack(e.witness).double(), e.status) for e in report}
-    return [earlier.get(question.columns, nothing) for question in questions]

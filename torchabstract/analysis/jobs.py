@@ -30,6 +30,14 @@ def _work(
     return share, method.load()(network, domain, questions, stop, **extra)
 
 
+def several_workers(n_jobs: int) -> bool:
+    if n_jobs == 1:
+        return False
+    import joblib
+
+    return joblib.effective_n_jobs(n_jobs) > 1
+
+
 def solve_in_parallel(
     method: Method,
     network: Network,

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from .. import search
-from ..capture import fingerprint, lower
+from ..capture import lower
 from ..domain import Domain
 from ..errors import ArgumentError
 from ..network import TINY
 from ..question import Answer, Question, Stop, output_rows
 from ..report import Entry, Report
 from .arguments import amount, checked_device, checked_domain
-from .jobs import solve_in_parallel
+from .jobs import several_workers, solve_in_parallel
 from .methods import method_named
 
 
@@ -43,6 +43,7 @@ class Study:
             raise ArgumentError(f"n_jobs is {n_jobs!r}; give a number of workers, or -1 for all")
         self.domain, self.n_jobs = checked_domain(domain), n_jobs
         self.method_name, self.method = method, method_named(method)
+        self._witness: tuple[Tensor, Tensor] | None = None
         self.notes = list(self.method.notes)
         self.lowered = lower(model, domain, logits=logits)
         if (head := self.lowered.network.head) and not self.method.is_search:
@@ -50,7 +51,7 @@ class Study:
                 f"Method {method!r} leaves out the final {head.kind}: all figures are on the logits."
             )
             self.lowered, logits = lower(model, domain, logits=True), True
-        self.logits, self.model_hash = logits, fingerprint(model, domain)
+        self.logits, self.model_hash = logits, self.lowered.fingerprint
         self.network = self.lowered.network.to(
             checked_device(self.lowered.device if device is None else device)
         )
@@ -78,7 +79,9 @@ class Study:
         points = self.domain.sample(256, torch.Generator().manual_seed(0)).to(self.network.device)
         values = self.network(points).cpu() @ self.rows.T
         spread = (values.amax(0) - values.amin(0)).max()
-        return float((1e-6 * spread + 1e-11 * values.abs().max()).nan_to_num(0.0, 0.0)) + TINY * 1e20
+        # A constant output has no spread, and float64 resolves no more than this of it.
+        floor = 0 if spread > 0 else 1e-11 * values.abs().max()
+        return float((1e-6 * spread + floor).nan_to_num(0.0, 0.0)) + TINY * 1e20
 
     def solve(
         self,
@@ -89,11 +92,13 @@ class Study:
         progress: search.Progress | None = None,
     ) -> list[Answer]:
         """Intervals for the user's model in exact arithmetic."""
+        if progress is not None and not callable(progress):
+            raise ArgumentError(f"progress is {progress!r}; give a function of (finished, total)")
         drift, problem = self.drift, (self.network, self.domain, questions)
         atol = max(stop.atol - (2 + stop.rtol) * drift, 0)
         inner = replace(stop, atol=atol, prove=stop.prove - 2 * drift, refute=stop.refute + 2 * drift)
         widened = known and [replace(answer, upper=answer.upper + 2 * drift) for answer in known]
-        if self.n_jobs != 1 and len(questions) > 1:
+        if len(questions) > 1 and several_workers(self.n_jobs):
             answers = solve_in_parallel(self.method, *problem, inner, self.n_jobs, widened, progress)
         elif self.method.is_search:
             answers = search.solve(*problem, inner, known=widened, progress=progress)
@@ -112,6 +117,10 @@ class Study:
                 high = min(high, known[i].upper)
                 if known[i].lower > low:
                     low, witness = known[i].lower, known[i].witness
+                if low > high:
+                    raise ArgumentError(
+                        "the report to resume claims a bound that a witness beats; discard it"
+                    )
             results.append(Answer(low, high, witness, stop.status(low, high, answer.status)))
         return results
 
@@ -124,8 +133,11 @@ class Study:
         return question.fill is None and all(self._fixed[column] for column in question.columns)
 
     def entry(self, name: str, columns: tuple[int, ...], answer: Answer) -> Entry:
-        x, other = answer.witness.to(self.network.dtype)
-        return Entry(name, columns, answer.lower, answer.upper, answer.status, (x.clone(), other.clone()))
+        # Entries with no witness share one point; with thousands of inputs, copies of it would add up.
+        if self._witness is None or self._witness[0] is not answer.witness:
+            self._witness = answer.witness, answer.witness.to(self.network.dtype, copy=True)
+        x, other = self._witness[1]
+        return Entry(name, columns, answer.lower, answer.upper, answer.status, (x, other))
 
     def report(self, entries: Sequence[Entry], stop: Stop, threshold: float | None = None) -> Report:
         return Report(

@@ -11,11 +11,12 @@ from torch import Tensor
 from ..domain import Domain
 from ..network import Network
 from ..question import Answer, Question, Status, Stop, output_rows
+from . import exhaustive
 from .chain import Chain
 from .driver import Progress, Search
 from .problem import Problem, root_box
 from .propagate import propagate
-from .space import Space
+from .space import Space, require_whole_groups
 from .witnesses import proved_change
 
 
@@ -23,12 +24,6 @@ from .witnesses import proved_change
 def _plain(network: Network) -> Iterator[None]:
     with torch.inference_mode(), torch.autocast(network.device.type, enabled=False):
         yield
-
-
-def _ordinary(answers: list[Answer]) -> list[Answer]:
-    """Copies whose tensors are usable outside inference mode."""
-    with torch.inference_mode(False):
-        return [replace(a, witness=a.witness.clone(memory_format=torch.contiguous_format)) for a in answers]
 
 
 def solve(
@@ -40,15 +35,30 @@ def solve(
     known: list[Answer] | None = None,
     progress: Progress | None = None,
 ) -> list[Answer]:
-    """An interval for each question, valid whenever the search stops. It is no wider than a known one."""
+    """An interval for each question, valid whenever the search stops. `known` answers give it a start."""
     if not questions:
         return []
     with _plain(network):
-        search = Search(Problem(network, domain, questions, stop.deadline), stop)
-        if known:
-            search.resume(known)
-        answers = search.run(progress)
-    return _ordinary(answers)
+        return _solve(network, domain, questions, stop, 0.0, known, progress)
+
+
+def _solve(
+    network: Network,
+    domain: Domain,
+    questions: Sequence[Question],
+    stop: Stop,
+    offset: float,
+    known: list[Answer] | None = None,
+    progress: Progress | None = None,
+) -> list[Answer]:
+    require_whole_groups(domain, questions)
+    small = exhaustive.worthwhile(network, domain, questions, stop.remaining())
+    if small and (answers := exhaustive.solve(network, domain, questions, stop)):
+        return answers
+    search = Search(Problem(network, domain, questions, stop.deadline), stop, offset)
+    if known:
+        search.resume(known)
+    return search.run(progress)
 
 
 def find_witnesses(
@@ -61,8 +71,7 @@ def find_witnesses(
         search = Search(Problem(network, domain, questions, stop.deadline), stop)
         while (wanted := search.hunts < 3).any() and stop.remaining() > 0:
             search.hunt(wanted)
-        answers = search.answers(Status.TIMEOUT)
-    return _ordinary(answers)
+        return search.answers(Status.TIMEOUT, torch.ones_like(wanted))
 
 
 def maximize(network: Network, domain: Domain, stop: Stop) -> Answer:
@@ -75,17 +84,18 @@ def maximize(network: Network, domain: Domain, stop: Stop) -> Answer:
         low, high = (float(end[0]) for end in network.output_interval(point, point))
         question = Question(tuple(range(len(domain))), row, origin, signed=True)
         margin = 2 * (high - low)
-        stop = replace(stop, prove=stop.prove - margin, refute=stop.refute + margin)
-        (change,) = Search(Problem(network, domain, [question], stop.deadline), stop, low).run()
+        inner = replace(stop, prove=stop.prove - margin, refute=stop.refute + margin)
+        (change,) = _solve(network, domain, [question], inner, low)
     lower, upper = (
         math.nextafter(change.lower + low, -math.inf),
         math.nextafter(change.upper + high, math.inf),
     )
-    return _ordinary([replace(change, lower=lower, upper=upper)])[0]
+    reason = Status.LOOSE if change.status in (Status.CLOSED, Status.DECIDED) else change.status
+    return Answer(lower, upper, change.witness, stop.status(lower, upper, reason))
 
 
 def replay(network: Network, domain: Domain, question: Question, pair: Tensor) -> tuple[float, Tensor]:
-    """Move a pair (2, n) into the question's region; return a proved lower bound on its value, and the pair."""
+    """Move a pair (2, n) into the question's region; return its proved value, and the moved pair."""
     with _plain(network):
         space, rows = Space(domain.inward(network.dtype), [question], network.device), question.outputs
         pair = pair.to(space.lower)

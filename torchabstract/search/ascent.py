@@ -67,8 +67,8 @@ class Ascent:
         kind = self._random(batch)
         own, source = kind < OWN, self._pick(len(known.lower), batch)
         keep = (self._random(n, batch) > 0.4 * self._random(batch) ** 3) & (kind < OWN + BORROWED)
-        x = x.lerp(known.pair[:, 0, torch.where(own, which, source)], keep.double())
-        moved = moved.lerp(known.pair[:, :, which], (keep & own).double()[:, None])
+        x = x.lerp(known.best(torch.where(own, which, source))[:, 0], keep.double())
+        moved = moved.lerp(known.best(which), (keep & own).double()[:, None])
         pairs, goal = (
             x[:, None].lerp(moved, space.varies(which)[:, None]),
             torch.where(own, known.goal[which], goal),
@@ -76,8 +76,8 @@ class Ascent:
 
         led = (kind > 1 - LED) & (known.lead_count[which] > 0)
         place = self._pick(known.lead_count[which].clamp(max=LEADS), batch)
-        pairs = pairs.lerp(known.leads[:, :, which, place].double(), led.double())
-        return pairs, torch.where(led, known.lead_goal[which, place], goal)
+        lead, lead_goal = known.lead(which, place)
+        return torch.where(led, lead, pairs), torch.where(led, lead_goal, goal)
 
     def _gradient(self, pairs: Tensor, row: Tensor, blurs: list[Tensor]) -> Tensor:
         """The gradient of row·(f(x) − f(x')), with relu(z) smoothed to (z + √(z² + blur)) / 2."""

@@ -58,7 +58,7 @@ class Lines:
 def backsubstitute(
     stages: list[Stage], lines: list[Lines], inputs: Lines, neuron: Tensor, member: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Bounds (2, count) on some neurons of the last stage, and each input's part (count, n) in their ranges."""
+    """Bounds (2, count) on some neurons of the last stage, and each input's part (count, n) in them."""
     *earlier, last = stages
     sides = last.weight.new_tensor([[-1.0], [1.0]])
     row = last.weight.index_select(0, neuron)

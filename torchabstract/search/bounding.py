@@ -53,7 +53,7 @@ class Bounder:
         which, row = goals.question[goal], goals.logit_row(goal)
         found = self._propagate(box, which, root=roots > 0)
         logits, empty = box[:, chain.logits], polygon.is_empty(box)
-        change = change.fmin(problem.change_within(logits, row))
+        change = change.fmin(problem.change_within(logits[:, :, 2], row))
         needed = goals.change_needed(goal, cutoff)
         relaxation = Relaxation(chain, problem.space, box, which, row, held=goals.anchored)
         for _ in range(max(roots, 1)):

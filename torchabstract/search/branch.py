@@ -23,7 +23,7 @@ MEMORY = 0.9999
 
 
 class Brancher:
-    """Scores splits by the slack that they remove, times how well such scores have paid off (pseudo-costs)."""
+    """Scores splits by the slack they remove, times how well such scores have paid off (pseudo-costs)."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, chain = problem, problem.fast

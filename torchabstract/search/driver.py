@@ -10,14 +10,15 @@ import torch
 from torch import Tensor
 
 from ..question import Answer, Status, Stop
-from . import budget, exhaustive
+from . import budget
 from .ascent import Ascent
 from .problem import Problem
 from .tree import Tree
 from .witnesses import Witnesses
 
 Progress = Callable[[int, int], None]
-"""Called with the number of finished questions and their total. It may raise StopIteration to stop."""
+"""Called with the number of finished questions and their total. In one process, it may raise
+StopIteration to stop the search."""
 
 STARTS, FIRST_STEPS, MOST_STEPS = 32, 12, 80
 PATIENCE, MOST_PATIENCE = 2.0, 40.0
@@ -38,7 +39,7 @@ class Search:
         self.wait, self.patience = 0.0, PATIENCE  # wait: batches of the tree until the next hunt
 
     def resume(self, known: list[Answer]) -> None:
-        self.witnesses.adopt(torch.stack([answer.witness.T for answer in known], 2).to(self.problem.root))
+        self.witnesses.adopt([answer.witness for answer in known])
         self.ceiling = self.ceiling.minimum(self.ceiling.new_tensor([answer.upper for answer in known]))
 
     def cutoff(self) -> Tensor:
@@ -72,13 +73,16 @@ class Search:
         # Every question gets a first witness before the tree takes its turn.
         first_round = bool((self.hunts[wanted] == 0).any())
         self.wait = (
-            0 if first_round else self.patience * steps / 100 * (0.5 + count * starts / (2 * self.batch))
+            0
+            if first_round
+            else self.patience
+            * steps
+            * (1 + self.problem.space.discrete)
+            / 80
+            * (0.5 + count * starts / (2 * self.batch))
         )
 
     def run(self, progress: Progress | None = None) -> list[Answer]:
-        if exhaustive.worthwhile(self.problem, self.stop.remaining()):
-            self.ceiling = self.ceiling.minimum(exhaustive.enumerate_all(self.problem, self.witnesses))
-            return self.answers(Status.LOOSE)
         while True:
             cutoff = self.cutoff()
             counts = self.tree.prune(cutoff)
@@ -95,16 +99,18 @@ class Search:
             else:
                 self.wait -= self.tree.grow(cutoff, counts)
 
-    def answers(self, unfinished: Status, counts: Tensor | None = None) -> list[Answer]:
+    def answers(self, unfinished: Status, counts: Tensor) -> list[Answer]:
         """`unfinished` is the status of a question that is not closed and has subproblems left."""
         upper = self.tree.upper() + self.problem.charge
-        upper = upper.nextafter(upper.new_tensor(torch.inf)).minimum(self.ceiling)
-        pairs, starved = self.witnesses.pair.permute(2, 1, 0).cpu(), self.tree.starved.tolist()
-        left = [1] * len(upper) if counts is None else counts.tolist()
+        upper = upper.nextafter(upper.new_tensor(torch.inf))
+        ceiling = self.ceiling.tolist()
+        pairs, starved = self.witnesses.results(), self.tree.starved.tolist()
+        left = counts.tolist()
         answers = []
         for q, (low, high) in enumerate(zip(self.witnesses.lower.tolist(), upper.tolist(), strict=True)):
             if not low <= high:
                 raise AssertionError(f"a witness of {low} beats a bound of {high}; please report this")
+            high = min(high, ceiling[q])
             reason = unfinished if left[q] else Status.MEMORY if starved[q] else Status.LOOSE
             answers.append(
                 Answer(low, high, pairs[q], self.stop.status(low + self.offset, high + self.offset, reason))

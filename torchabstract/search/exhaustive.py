@@ -1,92 +1,107 @@
 """Small discrete domains: one pass over all points answers every question."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..domain import Domain
 from ..network import TINY, UNIT, Network, activate
-from ..question import Question
-from .problem import Problem
+from ..question import Answer, Question, Status, Stop
 from .space import is_ordered
-from .witnesses import Witnesses
+from .witnesses import proved_change
 
-MAX_VALUES = 1 << 23
+MAX_VALUES, MAX_AXIS, BLOCK = 1 << 23, 1 << 12, 1 << 16
 OPERATIONS_PER_SECOND = 4e9
 """A cautious rate for one core, counted as in `worthwhile`."""
 
-Axis = tuple[list[int], Tensor]
-"""Columns that vary together, and the values (count, columns) that they take."""
+
+class Axis(NamedTuple):
+    """An input, or a one-hot group, and the values that it takes."""
+
+    columns: list[int]
+    values: list[list[float]]
 
 
-def worthwhile(problem: Problem, seconds: float) -> bool:
+def worthwhile(network: Network, domain: Domain, questions: Sequence[Question], seconds: float) -> bool:
     """Whether enumeration applies and is quicker than a search is likely to be."""
-    domain, questions = problem.outer, problem.questions
-    if problem.domain != domain.replace(step=problem.domain.step):
-        return False
-    width = domain.upper - domain.lower
-    if ((width > 0) & (~domain.integer | (domain.step < width))).any():
+    width, size = domain.upper - domain.lower, torch.maximum(-domain.lower, domain.upper)
+    exact = (domain.lower.to(network.dtype) == domain.lower) & (size * torch.finfo(network.dtype).eps <= 1)
+    if not (exact & ((width == 0) | (domain.integer & (domain.step >= width)))).all():
         return False
     if any(question.signed and is_ordered(question) for question in questions):
         return False
     counts = width + 1
+    if any(len(group.columns) ** 2 > BLOCK for group in domain.one_hot.values()):
+        return False
     for group in domain.one_hot.values():
-        counts[list(group.columns)] = len(group.columns) ** (1 / len(group.columns))
-    points, chain = float(counts.prod()), problem.chain
-    rows = sum(len(question.outputs) for question in questions)
-    operations = points * (chain.weights / 6 + 3 * chain.rows + 8 * rows)
-    budget = min(seconds / 4, 0.05 * len(questions)) * OPERATIONS_PER_SECOND
-    return points * max(len(q.outputs) for q in questions) <= MAX_VALUES and operations <= budget
+        counts[list(group.columns)] = (len(group.columns) + group.at_most_one) ** (1 / len(group.columns))
+    if counts.max() > MAX_AXIS:
+        return False
+    points, rows = float(counts.prod()), [len(question.outputs) for question in questions]
+    passes = 1 + sum(question.fill is not None for question in questions) / 2
+    each = passes * sum(layer.weight.numel() / 6 + 3 * len(layer.bias) for layer in network.layers) + 8 * sum(
+        rows
+    )
+    affordable = min(seconds / 4, 0.05 * len(questions)) * OPERATIONS_PER_SECOND
+    return points * max(rows) <= MAX_VALUES and points * each <= affordable
 
 
-def enumerate_all(problem: Problem, witnesses: Witnesses) -> Tensor:
-    """Record the best pair of every question, and return upper bounds."""
-    network, axes = problem.network, _axes(problem.outer, problem.device)
-    error = _error(problem)
-    tables: dict[int, Tensor] = {}
-    uppers, pairs, rows = [], [], []
-    for question in problem.questions:
+def solve(network: Network, domain: Domain, questions: Sequence[Question], stop: Stop) -> list[Answer] | None:
+    """Exact answers up to rounding, or None if the values are too large to bound that."""
+    error, axes = _rounding(network, domain, questions), _axes(domain)
+    if not error.max() < 1e100:
+        return None
+    table, tabled, uppers, pairs, rows = error, None, [], [], []
+    for question in questions:
         outputs = question.outputs.to(error)
-        if id(question.outputs) not in tables:
-            tables = {id(question.outputs): _values(network, axes, outputs)}
-        value, pair, row = _answer(network, axes, question, tables[id(question.outputs)])
-        uppers.append(value + 2 * (outputs.abs() @ error).max())
+        if question.outputs is not tabled:
+            table, tabled = _values(network, axes, outputs), question.outputs
+        value, pair, row = _answer(network, axes, question, outputs, table)
+        uppers.append(value + 2 * float((outputs.abs() @ error).max()) + TINY)
         pairs.append(pair)
         rows.append(row)
-    witnesses.record(torch.stack(pairs, 2), problem.goals.first, torch.stack(rows, 1))
-    return torch.stack(uppers)
+    with torch.inference_mode(False):  # They leave the search.
+        witnesses = error.new_tensor(pairs)
+    lowers = proved_change(network, witnesses, torch.stack(rows)).tolist()
+    lowers = [
+        low if question.signed else max(low, 0.0) for low, question in zip(lowers, questions, strict=True)
+    ]
+    return [
+        Answer(low, high, witness, stop.status(low, high, Status.LOOSE))
+        for low, high, witness in zip(lowers, uppers, witnesses.cpu(), strict=True)
+    ]
 
 
-def _axes(domain: Domain, device: torch.device) -> list[Axis]:
-    axes = []
-    for _, group in domain.select(None):
-        columns = list(group)
-        lower, upper = domain.lower[columns], domain.upper[columns]
-        one_hot = next((g for g in domain.one_hot.values() if g.columns[0] in columns), None)
-        if one_hot:
-            values = torch.eye(len(columns) + one_hot.at_most_one, len(columns)).to(lower)
-            values = values[((lower <= values) & (values <= upper)).all(1)]
-        else:
-            values = lower + torch.arange(int(upper - lower) + 1, device="cpu")[:, None]
-        axes.append((columns, values.to(device)))
+def _axes(domain: Domain) -> list[Axis]:
+    lower, upper, axes = domain.lower.tolist(), domain.upper.tolist(), []
+    for group in domain.one_hot.values():
+        columns = list(group.columns)
+        choices = [[float(i == chosen) for i in columns] for chosen in columns + [-1] * group.at_most_one]
+        allowed = [
+            x for x in choices if all(lower[i] <= v <= upper[i] for i, v in zip(columns, x, strict=True))
+        ]
+        axes.append(Axis(columns, allowed))
+    for i in sorted(set(range(len(domain))).difference(*(axis.columns for axis in axes))):
+        axes.append(Axis([i], [[lower[i] + k] for k in range(int(upper[i] - lower[i]) + 1)]))
     return axes
 
 
 def _values(network: Network, axes: list[Axis], outputs: Tensor) -> Tensor:
     """(rows, points): the outputs on the whole grid, the last axis running fastest."""
-    first = network.layers[0]
+    first, widest = network.layers[0], max(len(layer.bias) for layer in network.layers)
     # The first layer is a sum of one term for each axis: a block of the grid plus an offset for each block.
     block, offsets = first.bias[:, None], first.bias.new_zeros(len(first.bias), 1)
-    widest = max(len(layer.bias) for layer in network.layers)
     for columns, values in reversed(axes):
-        term = (first.weight[:, columns] @ values.T)[:, :, None]
-        if offsets.shape[1] == 1 and block.shape[1] * len(values) * widest <= 1 << 16:
+        term = (first.weight[:, columns] @ outputs.new_tensor(values).T)[:, :, None]
+        if offsets.shape[1] == 1 and block.shape[1] * len(values) * widest <= BLOCK:
             block = (term + block[:, None]).flatten(1)
         else:
             offsets = (term + offsets[:, None]).flatten(1)
     results = []
-    for part in offsets.split(max(1, (1 << 16) // (widest * block.shape[1])), 1):
+    for part in offsets.split(max(1, BLOCK // (widest * block.shape[1])), 1):
         z = (part[:, :, None] + block[:, None]).flatten(1)
         for layer, after in zip(network.layers, network.layers[1:], strict=False):
             h = activate(z, layer.slope[:, None]) if layer.slope.any() else z.clamp_(min=0)
@@ -96,54 +111,52 @@ def _values(network: Network, axes: list[Axis], outputs: Tensor) -> Tensor:
 
 
 def _answer(
-    network: Network, axes: list[Axis], question: Question, table: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The question's value as computed, a pair (n, 2) that reaches it, and the signed output row."""
-    varying = [bool(set(columns) & set(question.columns)) for columns, _ in axes]
-    outputs = question.outputs.to(table)
+    network: Network, axes: list[Axis], question: Question, outputs: Tensor, table: Tensor
+) -> tuple[float, list[list[float]], Tensor]:
+    """The question's value as computed, a pair that reaches it, and the output row with its sign."""
+    moves = [axis.columns[0] in question.columns for axis in axes]
+    moving, kept = (
+        [axis for axis, m in zip(axes, moves, strict=True) if m == side] for side in (True, False)
+    )
     # Axes of one value are left out, as torch limits the number of dimensions.
-    shown = [i for i, (_, values) in enumerate(axes) if len(values) > 1]
-    table = table.view(-1, *(len(axes[i][1]) for i in shown), 1)
-    dims = [place + 1 for place, i in enumerate(shown) if varying[i]] + [table.ndim - 1]
+    shown = [(len(axis.values), m) for axis, m in zip(axes, moves, strict=True) if len(axis.values) > 1]
+    order = sorted(range(len(shown) + 1), key=lambda dim: dim == 0 or not shown[dim - 1][1])
+    grid = table.view(-1, *(count for count, _ in shown)).permute(order).reshape(_count(moving), -1)
+    highest, lowest = grid.amax(0), grid.amin(0)
     if question.fill is None:
-        other = table.amin(dims, keepdim=True)
+        pinned, changes = [], highest - lowest
     else:
-        fill = table.new_zeros(network.n_inputs).index_put_(
-            (torch.tensor(question.columns, device=table.device),), question.fill.to(table)
-        )
-        pinned = [
-            (axis[0], fill[None, axis[0]]) if moves else axis
-            for axis, moves in zip(axes, varying, strict=True)
-        ]
-        other = _values(network, pinned, outputs).view(
-            [1 if i in dims else n for i, n in enumerate(table.shape)]
-        )
-    change = table - other
-    value, position = (change if question.signed else change.abs()).flatten().max(0)
-    index = _unravel(int(position), table.shape)
-    fibre = table[tuple(slice(None) if i in dims else slice(at, at + 1) for i, at in enumerate(index))]
-    lowest = _unravel(int(fibre.argmin()), fibre.shape)
-    pair = table.new_zeros(network.n_inputs, 2)
-    at = {
-        i: (index[place + 1], (lowest if varying[i] else index)[place + 1]) for place, i in enumerate(shown)
-    }
-    for i, (columns, values) in enumerate(axes):
-        pair[columns] = values[list(at.get(i, (0, 0)))].T
-    sign = -1 if not question.signed and change[tuple(index)] < 0 else 1
-    if is_ordered(question) and pair[question.columns[0], 0] < pair[question.columns[0], 1]:
-        pair, sign = pair.flip(1), -sign
-    return value, pair, sign * outputs[index[0]]
+        pinned = [Axis(list(question.columns), [question.fill.tolist()])]
+        filled = _values(network, pinned + kept, outputs).flatten()
+        changes = highest - filled if question.signed else torch.cat([highest - filled, filled - lowest])
+    best = int(changes.argmax())
+    falls, place = divmod(best, grid.shape[1])
+    row, rest = divmod(place, _count(kept))
+    ends = [int(grid[:, place].argmax()), int(grid[:, place].argmin())]
+    x = _point(kept + moving, rest * _count(moving) + ends[falls])
+    other = _point(kept + pinned, rest) if pinned else _point(kept + moving, rest * _count(moving) + ends[1])
+    return float(changes[best]), [x, other], -outputs[row] if falls else outputs[row]
 
 
-def _unravel(position: int, shape: torch.Size) -> list[int]:
-    return [position // math.prod(shape[i + 1 :]) % size for i, size in enumerate(shape)]
+def _count(axes: list[Axis]) -> int:
+    return math.prod(len(axis.values) for axis in axes)
 
 
-def _error(problem: Problem) -> Tensor:
+def _point(axes: list[Axis], position: int) -> list[float]:
+    point: dict[int, float] = {}
+    for columns, values in reversed(axes):
+        position, index = divmod(position, len(values))
+        point.update(zip(columns, values[index], strict=True))
+    return [point[i] for i in range(len(point))]
+
+
+def _rounding(network: Network, domain: Domain, questions: Sequence[Question]) -> Tensor:
     """For each output, a bound on the rounding error of one evaluation and of a weighted sum of them."""
-    network = problem.network
-    size = problem.root[:, problem.chain.inputs, :2].abs().amax((0, 2, 3))
-    relative = 2 * UNIT * (network.n_outputs + 4)
+    size = torch.maximum(-domain.lower, domain.upper)
+    for question in questions:
+        if question.fill is not None:
+            size[list(question.columns)] = size[list(question.columns)].maximum(question.fill.abs().to(size))
+    size, relative = size.to(network.device), 2 * UNIT * (network.n_outputs + 4)
     for layer in network.layers:
         size = (layer.weight.abs() @ size + layer.bias.abs()) * layer.slope.abs().clamp(min=1)
         relative += 2 * UNIT * (layer.weight.shape[1] + 4)

@@ -18,6 +18,8 @@ from .witnesses import Witnesses
 INPUT_STEPS, NEURON_STEPS = 10, 16
 """Dual steps after a split. A neuron's split only counts once its multiplier has grown."""
 MOST_LEVELS = 3
+STUCK, MOST_EFFORT = 0.2, 12
+"""While more than this share of children improve on nothing, the steps multiply, up to this factor."""
 
 
 class Expander:
@@ -30,7 +32,7 @@ class Expander:
     def __init__(self, problem: Problem, witnesses: Witnesses, batch: int) -> None:
         self.problem, self.batch, self.brancher = problem, batch, Brancher(problem)
         self.bounder = Bounder(problem, witnesses, self.brancher)
-        self.hasty = True
+        self.hasty, self.effort = True, 1.0
 
     def roots(self, goal: Tensor, change: Tensor, cutoff: Tensor) -> tuple[Nodes, Tensor]:
         problem, which = self.problem, self.problem.goals.question[goal]
@@ -52,12 +54,12 @@ class Expander:
         """Bound parents whose boxes have been split. Close to the cutoff, precision pays."""
         close = parents.bound - cutoff < 0.05 * parents.bound.abs()
         on_inputs = choice < 3 * self.problem.chain.n
-        steps = (NEURON_STEPS + (INPUT_STEPS - NEURON_STEPS) * on_inputs.double().mean()) * (
-            1 + close.double().mean()
-        )
-        nodes = self.bounder.bound(
-            parents.goal, parents.change, parents.box, parents.state, cutoff, int(steps)
-        )
+        usual = NEURON_STEPS + (INPUT_STEPS - NEURON_STEPS) * on_inputs.double().mean()
+        steps = int(usual * (1 + close.double().mean()) * self.effort)
+        nodes = self.bounder.bound(parents.goal, parents.change, parents.box, parents.state, cutoff, steps)
+        # Children that do no better than their parents only double the tree. They need more steps.
+        stuck = float((nodes.bound >= parents.bound).double().mean())
+        self.effort = min(max(self.effort * 4 ** (stuck - STUCK), 1), MOST_EFFORT)
         return nodes._replace(bound=nodes.bound.fmin(parents.bound))
 
     def _several_levels(

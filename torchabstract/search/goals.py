@@ -24,7 +24,7 @@ class Goals:
     def __init__(self, network: Network, questions: Sequence[Question]) -> None:
         self.head, device = network.head, network.device
         self.gain = 2.0 if self.head and self.head.kind == "tanh" else 1.0
-        self.anchored = bool(self.head) and self.head.kind != "softmax"  # type: ignore[union-attr]
+        self.anchored = self.head is not None and self.head.kind != "softmax"  # one logit a goal
         tables: list[tuple[Tensor, Tensor, Tensor]] = []
         spans: dict[tuple[int, bool], tuple[int, int]] = {}
         chosen = []
@@ -48,6 +48,10 @@ class Goals:
         self.output_rows, self.logit_rows, self.scales = (
             torch.cat(part) for part in zip(*tables, strict=True)
         )
+
+        # Whether the bounds can meet the witnesses: no output row mixes several squashed logits.
+        mixed = self.head and ((self.output_rows @ self.head.weight != 0).sum(1) > 1).any()
+        self.exact = not self.head or (self.anchored and not mixed)
 
     def __len__(self) -> int:
         return len(self.question)

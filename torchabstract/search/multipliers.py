@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .chain import Chain
-from .relaxation import Relaxation, Sweep
+from .relaxation import Relaxation
 
 # A subproblem's distance from the cutoff, shared among its entries, sets the scale of everything.
 RATE, DECAY = 3.4, 0.06  # of the multipliers' steps, and the part of it left at the last step
@@ -102,7 +102,8 @@ def optimize(
     count = relaxation.total(torch.ones_like(width[0])).clamp_(min=1)
     scales = torch.stack([gap + 0.05 * bound, HEAT * (gap + 0.11 * bound)]).to(state)
     fineness, sharpness = (count / scales).nan_to_num_(1.0, 1.0)
-    inputs = _Inputs(relaxation, fast, state[fast.inputs, 0], INPUT_RATE * fineness)
+    # A long run is for a bound that short ones left stuck, often because the inputs overshot.
+    inputs = _Inputs(relaxation, fast, state[fast.inputs, 0], INPUT_RATE * min(1, 32 / steps) * fineness)
     sharpness = sharpness.index_select(0, member)
     caution, stiffness = fineness.index_select(0, member) / (RATE * inverse), DAMPING * sharpness * inverse
 

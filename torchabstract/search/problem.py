@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from itertools import takewhile
 
 import torch
 from torch import Tensor
@@ -60,13 +61,13 @@ class Problem:
             0, question, values, "amax"
         )
 
-    def change_within(self, logits: Tensor, row: Tensor) -> Tensor:
-        """A bound on objectives from a box for the logits."""
-        ends = logits[:, :, 2] * row
+    def change_within(self, deltas: Tensor, row: Tensor) -> Tensor:
+        """A bound on objectives from bounds (2, m, batch) on the logits' δ."""
+        ends = deltas * row
         return ends.amax(0).sum(0) + self.chain.gamma * ends.abs().sum((0, 1)) + TINY
 
     def first_changes(self, batch: int) -> Tensor:
-        """A bound on each goal's objective. With many goals, one pass for each question serves all of its own."""
+        """A bound on each goal's objective. With many goals, one pass serves all those of a question."""
         changes, goals = self._crude_changes(), self.goals
         if len(goals) <= batch:
             return changes
@@ -76,10 +77,13 @@ class Problem:
                 break
             box = self.box(which)
             propagate(self.chain, self.space, box, which, substitute=0)
-            start, count = int(goals.first[which[0]]), int(goals.counts[which].sum())
-            for goal in torch.arange(start, start + count, device=self.device).split(4096):
-                logits = box[:, self.chain.logits, :, goals.question[goal] - which[0]]
-                changes[goal] = changes[goal].fmin(self.change_within(logits, goals.logit_row(goal)))
+            deltas = box[:, self.chain.logits, 2]
+            own = torch.arange(int(goals.counts[which].sum()), device=self.device) + goals.first[which[0]]
+            for goal in takewhile(lambda _: time.monotonic() < hurry, own.split(16 * batch)):
+                within = self.change_within(
+                    deltas[:, :, goals.question[goal] - which[0]], goals.logit_row(goal)
+                )
+                changes[goal] = changes[goal].fmin(within)
         return changes
 
     def _crude_changes(self) -> Tensor:
@@ -100,7 +104,8 @@ class Problem:
         lower, upper = self.root[:, :, 0, 0]
         size, width = torch.maximum(-lower, upper), upper - lower
         moving = width > 1e-11 * size
-        narrow = (width < 1e-4 * size)[moving].float().mean() > 0.5
+        thin = moving & (width < 1e-3 * size)
+        narrow = thin[self.chain.logits].any() or thin.sum() > moving.sum() / 2
         rows = self.goals.logit_rows.abs().max()
         extreme = (size[self.chain.logits].max() * rows).log10().abs() > 12 or size.max() > 1e12
         return torch.float64 if narrow or extreme else torch.float32

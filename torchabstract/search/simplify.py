@@ -32,12 +32,13 @@ def simplify(network: Network, boxes: list[Tensor], spread: Tensor) -> tuple[Net
     sizes += [activate(z, layer.slope).abs().amax(0) for layer, z in zip(layers, ranges[1:], strict=True)]
     gain = 1 / spread
     budget = NEGLIGIBLE / sum(layer.weight.numel() for layer in layers)
-    kept, weights = [torch.ones_like(spread, dtype=torch.bool)], []
+    kept = [torch.ones_like(spread, dtype=torch.bool)]
+    weights: list[Tensor] = []
     for layer, size in zip(reversed(layers), reversed(sizes[:-1]), strict=True):
         magnitude, gain = layer.weight.abs(), gain * layer.slope.abs().clamp(min=1)
-        needed = ~(magnitude * size * gain[:, None] <= budget)
-        weights.insert(0, layer.weight * needed)
-        kept.insert(0, needed[kept[0]].any(0))
+        useless = (magnitude * size).mul_(gain[:, None]) <= budget
+        weights.insert(0, layer.weight.masked_fill(useless, 0))
+        kept.insert(0, ~useless[kept[0]].all(0))
         kept[0][0] |= ~kept[0].any()
         gain = gain @ magnitude
     kept[0][:] = True
@@ -46,7 +47,11 @@ def simplify(network: Network, boxes: list[Tensor], spread: Tensor) -> tuple[Net
         change = (layer.weight - weight).abs() @ size + weight.abs() @ moved[-1]
         moved.append(change * layer.slope.abs().clamp(min=1))
     smaller = tuple(
-        Layer(weight[rows][:, columns], layer.bias[rows], layer.slope[rows])
+        Layer(
+            weight[rows].T[columns].T if not (rows.all() and columns.all()) else weight,
+            layer.bias[rows],
+            layer.slope[rows],
+        )
         for layer, weight, columns, rows in zip(layers, weights, kept, kept[1:], strict=False)
     )
     return replace(network, layers=smaller), kept, torch.cat(moved) * (1 + 1e-6)

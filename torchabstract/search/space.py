@@ -27,9 +27,6 @@ class Space:
         columns, fills, counted = [], [], []
         for question in questions:
             count = len(question.columns)
-            for name, group in domain.one_hot.items():
-                if 0 < len(set(group.columns) - set(question.columns)) < len(group.columns):
-                    raise ArgumentError(f"the one-hot group {name!r} varies as a whole or not at all")
             fill = [0.0] * count if question.fill is None else question.fill.tolist()
             columns.append([*question.columns] + [question.columns[0]] * (most - count))
             fills.append(fill + fill[:1] * (most - count))
@@ -102,7 +99,8 @@ class Space:
         info = torch.finfo(dtype)
         rounding = (x.abs() + self.step + info.tiny) * (2 * info.eps)
         exact = self.integer * (rounding < 2)
-        step = (self.step - rounding).clamp(min=0).lerp(self.step.floor(), exact)
+        step = (self.step - rounding).clamp(min=0).lerp(self.step, exact)
+        step = step.lerp(step.floor(), self.integer)
         step = step.maximum((self.step >= self.upper - self.lower) * self.step * 2) * self.varies(which)
         other = other.clamp(x - step, x + step * (1 - self.ordered[which])).to(dtype).double()
         if self.simplices:
@@ -114,3 +112,10 @@ class Space:
 def is_ordered(question: Question) -> bool:
     """Whether x ≥ x' on the question's column. The two signs of the output then cover the other order."""
     return len(question.columns) == 1 and question.fill is None
+
+
+def require_whole_groups(domain: Domain, questions: Sequence[Question]) -> None:
+    for name, group in domain.one_hot.items():
+        for question in questions:
+            if 0 < len(set(group.columns) - set(question.columns)) < len(group.columns):
+                raise ArgumentError(f"the one-hot group {name!r} varies as a whole or not at all")
