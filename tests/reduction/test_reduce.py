@@ -252,6 +252,14 @@ def test_a_model_that_may_overflow_is_refused():
         ta.reduce(linear([1e30, 1.0]), ta.Domain([0, 0], [1e30, 1]), drop=[1])
 
 
+def test_the_default_device_plays_no_part():
+    model, domain = example()
+    with torch.device("meta"):
+        small = ta.reduce(model, domain, max_error=0.02)
+        assert small.dropped == ["b", "e"] and ta.check(model, small.model, small.certificate)
+        assert ta.training.impact_penalty(model, domain) > 0
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 @pytest.mark.parametrize(("home", "device"), [("cuda", None), ("cpu", "cuda"), ("cuda", "cpu")])
 def test_on_a_gpu(home, device):

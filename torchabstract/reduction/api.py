@@ -172,7 +172,7 @@ def _offset(best: Certified, offsets: Tensor, sign: int) -> nn.Sequential:
     module, dtype = best.folded.module, best.folded.network.dtype
     info = torch.finfo(dtype)
     offsets = offsets + 4 * info.eps * (best.folded.size + 2 * offsets) + 4 * max(info.tiny, TINY)
-    adding = to_module(Network((Layer.affine(torch.eye(len(offsets)).to(offsets), sign * offsets),)), dtype)
+    adding = to_module(Network((Layer.affine(torch.ones_like(offsets).diag(), sign * offsets),)), dtype)
     return nn.Sequential(*copy.deepcopy(module), *adding.to(next(module.parameters()).device)).eval()
 
 

@@ -42,7 +42,7 @@ def with_shift_inputs(network: Network, domain: Domain) -> tuple[Network, Domain
     """
     last = network.layers[-1]
     count = len(last.bias)
-    identity, zeros = torch.eye(count).to(last.bias), torch.zeros_like(last.bias)
+    identity, zeros = torch.ones_like(last.bias).diag(), torch.zeros_like(last.bias)
     layers = [
         Layer(
             torch.block_diag(old.weight, identity),

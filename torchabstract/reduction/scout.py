@@ -20,7 +20,6 @@ Unit = tuple[int, ...]
 
 _WORK = 30_000_000  # multiplications in one pass of a batch, which keeps a step near 10 ms
 _CLIMBS, _DESCENTS = 10, 14
-_PULL = 0.05  # how much error a real fill value at the end of its range must save; there proofs are harder
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +35,18 @@ class _Game:
     fill: Tensor  # (sets, 1, n)
     shift: Tensor  # (sets, 1, logits)
     points: Tensor  # (sets, count, n)
+
+
+class _Adam:
+    """Shrinking steps with a short memory. The first step of torch.optim would cost a second."""
+
+    def __init__(self, size: Tensor) -> None:
+        self.size, self.mean, self.square = size, torch.zeros_like(size), torch.zeros_like(size)
+
+    def next(self, slope: Tensor) -> Tensor:
+        self.mean, self.square = 0.5 * self.mean + 0.5 * slope, 0.8 * self.square + 0.2 * slope.square()
+        step, self.size = self.size * self.mean / self.square.sqrt(), 0.8 * self.size
+        return step.nan_to_num(0.0, 0.0, 0.0)
 
 
 class Scout:
@@ -137,7 +148,7 @@ class Scout:
         )
         best = pool.take_along_dim(starts[:, :, None], 1)
         best[:, 1::2] = self._sample(count)  # half of the climbs start afresh
-        sign = torch.tensor([1.0, -1.0]).to(pool).repeat_interleave(count)[:, None]
+        sign = pool.new_tensor([1.0, -1.0]).repeat_interleave(count)[:, None]
         loose, record = best.clone(), torch.full_like(best[:, :, 0], -torch.inf)
         for step in range(_CLIMBS):
             if time.monotonic() > deadline:
@@ -157,30 +168,27 @@ class Scout:
         moved = logits - self.network.logits(torch.where(game.dropped, game.fill, game.points))
         reach = (moved.amax(1, keepdim=True) - moved.amin(1, keepdim=True)) * self.recentre
         fill, shift, record = game.fill, game.shift, torch.full_like(game.fill[:, :, :1], torch.inf)
-        scales, means, squares = (self.width, reach), [0 * fill, 0 * shift], [0 * fill, 0 * shift]
-        for step in range(_DESCENTS):
+        fill_steps, shift_steps = _Adam(stride * self.width), _Adam(stride * reach)
+        for _ in range(_DESCENTS):
             if time.monotonic() > deadline:
                 break
             with torch.enable_grad():
                 fill, shift = fill.detach().requires_grad_(), shift.detach().requires_grad_()
                 error, smooth = self._worst(target - self._reduced(game.dropped, fill, shift, game.points))
-                off_centre = (
-                    ((fill - self.centre) / self.width.clamp(min=1e-300)).square() * ~self.integer
-                ).sum(2, keepdim=True)
-                pull = 1 + 4 * _PULL * off_centre / game.dropped.sum(2, keepdim=True)
-                slopes = torch.autograd.grad((smooth * pull).sum(), (fill, shift))
-            error = error * pull
-            game.fill, game.shift = (
-                torch.where(error < record, *pair) for pair in ((fill, game.fill), (shift, game.shift))
-            )
-            record = record.minimum(error)
-            moves = []
-            for i, slope in enumerate(slopes):
-                means[i], squares[i] = 0.5 * means[i] + 0.5 * slope, 0.8 * squares[i] + 0.2 * slope.square()
-                moves.append(
-                    (stride * 0.8**step * scales[i] * means[i] / squares[i].sqrt()).nan_to_num(0.0, 0.0, 0.0)
-                )
-            fill, shift = (fill - moves[0]).clamp(self.lower, self.upper), shift - moves[1]
+                handicap = self._handicap(game.dropped, fill)
+                fill_slope, shift_slope = torch.autograd.grad((smooth * handicap).sum(), (fill, shift))
+            better, record = error * handicap < record, record.minimum(error * handicap)
+            game.fill, game.shift = fill.where(better, game.fill), shift.where(better, game.shift)
+            fill = (fill - fill_steps.next(fill_slope)).clamp(self.lower, self.upper)
+            shift = shift - shift_steps.next(shift_slope)
+
+    def _handicap(self, dropped: Tensor, fill: Tensor) -> Tensor:
+        """A factor from 1, with all real fill values at their centres, to 2 with all at an end.
+
+        Away from the centre proofs are harder, and a gain is often only an accident of the points seen.
+        """
+        offset = 2 * (fill - self.centre) / self.width.clamp(min=1e-300) * ~self.integer
+        return 1 + offset.square().sum(2, keepdim=True) / dropped.sum(2, keepdim=True)
 
     def _worst(self, change: Tensor) -> tuple[Tensor, Tensor]:
         """The largest error of each set (sets, 1, 1), and a smooth stand-in for it."""
