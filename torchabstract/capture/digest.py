@@ -2,18 +2,16 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from ..domain import Domain
 from ..errors import Error
 from .calling import borrowed, tapes
 from .tape import Tape
-
-if TYPE_CHECKING:
-    from ..domain import Domain
 
 
 def _description(tape: Tape) -> Iterator[Any]:
@@ -40,7 +38,7 @@ def tape_hash(tape: Tape, dtype: torch.dtype) -> str:
     return _hash([dtype, *_description(tape)])
 
 
-def fingerprint(model: nn.Module, domain: "Domain | None" = None) -> str:
+def fingerprint(model: nn.Module, domain: Domain | None = None) -> str:
     """The SHA-256 of every operation and weight between the model's input and its output.
 
     Names, modes and devices do not count, but hooks and the code of `forward` do. A model that cannot be

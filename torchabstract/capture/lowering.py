@@ -4,12 +4,12 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..domain import Domain, checked_domain
 from ..errors import ArgumentError, DomainError, ModelError
 from ..network import UNIT, Network
 from . import agreement
@@ -19,9 +19,6 @@ from .folding import Folded, fold
 from .ranges import Box, broken_index, node_drift, node_ranges
 from .rounding import node_errors
 from .tape import Array, Ids, Kink, Tape, Whole
-
-if TYPE_CHECKING:
-    from ..domain import Domain
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +87,7 @@ def _same(a: Network, b: Network) -> bool:
     return shapes[0] == shapes[1] and all(torch.equal(x, y) for pair in pairs for x, y in pair)
 
 
-def read(model: nn.Module, domain: "Domain | None") -> tuple[Signature, Folded]:
+def read(model: nn.Module, domain: Domain | None) -> tuple[Signature, Folded]:
     """Record and fold a borrowed model."""
     readings = (
         (s, fold(tape, s.dtype)) for s, tape in tapes(model, None if domain is None else domain.lower)
@@ -101,7 +98,7 @@ def read(model: nn.Module, domain: "Domain | None") -> tuple[Signature, Folded]:
     return signature, folded
 
 
-def _require_indices(tape: Tape, domain: "Domain", box: Box) -> None:
+def _require_indices(tape: Tape, domain: Domain, box: Box) -> None:
     with np.errstate(all="ignore"):
         broken = broken_index(tape, box, domain.integer.numpy())
     if broken is None:
@@ -130,8 +127,8 @@ def _require_no_truncation(tape: Tape) -> None:
         )
 
 
-def _require_same_order(names: Sequence[str] | None, domain: "Domain | None") -> None:
-    if names is None or domain is None or domain.names == tuple(f"x{i}" for i in range(len(domain))):
+def _require_same_order(names: Sequence[str] | None, domain: Domain) -> None:
+    if names is None or domain.names == tuple(f"x{i}" for i in range(len(domain))):
         return  # default names say nothing about the order
     positions = {name: i for i, name in enumerate(names)}
     for i, name in enumerate(domain.names):
@@ -142,12 +139,13 @@ def _require_same_order(names: Sequence[str] | None, domain: "Domain | None") ->
             )
 
 
-def lower(model: nn.Module, domain: "Domain | None" = None, *, logits: bool = False) -> Lowered:
+def lower(model: nn.Module, domain: Domain | None = None, *, logits: bool = False) -> Lowered:
     """The model's eval-mode function on flat rows as a Network, checked against the model itself.
 
     `logits` leaves a final sigmoid, tanh or softmax off. The model is not changed.
     """
-    _require_same_order(getattr(model, "input_names", None), domain)
+    if domain is not None:
+        _require_same_order(getattr(model, "input_names", None), checked_domain(domain))
     with borrowed(model):
         signature, folded = read(model, domain)
         if domain is None:

@@ -1,15 +1,11 @@
 """From a Network back to plain torch layers."""
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor, fx, nn
 
+from ..domain import Domain
 from ..network import Network
 from .lowering import lower
-
-if TYPE_CHECKING:
-    from ..domain import Domain
 
 
 def _parameter(values: Tensor, dtype: torch.dtype) -> nn.Parameter:
@@ -46,7 +42,7 @@ def to_module(network: Network, dtype: torch.dtype) -> nn.Sequential:
     return nn.Sequential(*modules).eval()
 
 
-def trace(model: nn.Module, domain: "Domain | None" = None) -> fx.GraphModule:
+def trace(model: nn.Module, domain: Domain | None = None) -> fx.GraphModule:
     """The model's eval-mode function as a graph of plain layers on (batch, n). It shares nothing with it.
 
     Scalers, BatchNorm and hooks are folded into the Linear layers, whose weights are then rounded to the

@@ -262,3 +262,12 @@ class Domain:
                 f"input {quote(self.names[i])} ({self.describe(i)}) exceeds what the model's {dtype} can "
                 "hold; narrow its range or convert the model with .double()"
             )
+
+
+def checked_domain(domain: Any) -> Domain:
+    if not isinstance(domain, Domain):
+        raise DomainError(
+            f"the domain is a {type(domain).__name__}; make one with ta.Domain(lower, upper), "
+            "ta.Domain.load(path) or ta.Domain.from_data(table)"
+        )
+    return domain

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from .. import capture
-from ..errors import ArgumentError, ModelError
+from ..domain.names import checked_names
+from ..errors import ArgumentError, DomainError, ModelError
 from ..files import write_atomically
 from ..network import Network
 from ..passes.networks import pure_relu
@@ -38,10 +39,10 @@ def onnx_bytes(model: nn.Module, *, input_names: Sequence[str] | None = None, lo
     """The file that `export_onnx` writes."""
     network = capture.lower(model, logits=logits).network
     names = getattr(model, "input_names", None) if input_names is None else input_names
-    if names is not None and (len(names) != network.n_inputs or not all(isinstance(n, str) for n in names)):
-        raise ArgumentError(
-            f"input_names must be {network.n_inputs} strings, one for each of the model's inputs"
-        )
+    try:
+        names = None if names is None else checked_names(names, network.n_inputs)
+    except DomainError as error:
+        raise ArgumentError(f"input_names must be {network.n_inputs} strings: {error}") from error
     return network_bytes(network, names)
 
 

@@ -5,10 +5,8 @@ and direction has a file of its own.
 """
 
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import capture
+from ..arguments import amount
 from ..domain import Domain
 from ..errors import ArgumentError
 from ..network import Network
@@ -42,8 +41,7 @@ def network_queries(
     network: Network, domain: Domain, columns: Sequence[int], threshold: float, rows: Tensor
 ) -> dict[str, bytes]:
     """`query_files` for a network without a head."""
-    if not (isinstance(threshold, Real) and 0 <= threshold < math.inf):
-        raise ArgumentError(f"threshold is {threshold!r}; give a finite number of at least 0")
+    threshold = amount("threshold", threshold)
     if not columns:
         raise ArgumentError("no input is chosen; give at least one name or position")
     network, outer = combine_outputs(pure_relu(network), rows), domain.outward(network.dtype)

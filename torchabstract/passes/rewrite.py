@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, fx
 
-from ..domain import Domain
+from ..domain import Domain, checked_domain
 from ..domain.rounding import round_down, round_up
 from ..errors import ArgumentError, ModelError
 from ..question import output_rows
@@ -74,7 +74,7 @@ def remove_inputs(
 
 def selected_columns(domain: Domain, inputs: Any) -> list[int]:
     """Every column that the public `inputs` argument names."""
-    return sorted({column for _, columns in domain.select(inputs) for column in columns})
+    return sorted({column for _, columns in checked_domain(domain).select(inputs) for column in columns})
 
 
 def _without(first: Stage, columns: list[int], domain: Domain, bound: str, dtype: torch.dtype) -> Stage:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from ..arguments import amount, count
 from ..domain import Domain
 from ..domain.names import listing, quote
 from ..domain.reading import FilePath, read_json
@@ -70,10 +71,10 @@ class _Views:
         `input` defaults to the one with the largest witness. A loaded report has no model, so no curve.
         """
         report, _ = self._content()
-        if not isinstance(top, int) or top < 1:
-            raise ArgumentError(f"top is {quote(top)}; give a whole number above 0")
+        if threshold is not None:
+            report = replace(report, threshold=amount("threshold", threshold))
         entry = max(report, key=lambda entry: entry.lower, default=None) if input is None else report[input]
-        return as_figure(report if threshold is None else replace(report, threshold=threshold), entry, top)
+        return as_figure(report, entry, count("top", top))
 
     def to_dataframe(self) -> "DataFrame":
         """One row for each entry, indexed by name. Needs pandas."""

@@ -3,9 +3,10 @@
 import math
 import secrets
 from fractions import Fraction
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
+from ..arguments import count
 from ..errors import ArgumentError
 
 
@@ -14,12 +15,6 @@ def positive(name: str, value: Any, *, below: float = math.inf) -> float:
         expected = "a finite number above 0" if below == math.inf else f"a number above 0 and below {below}"
         raise ArgumentError(f"{name} is {value!r}; give {expected}")
     return float(value)
-
-
-def count(name: str, value: Any, *, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ArgumentError(f"{name} is {value!r}; give a whole number of at least {least}")
-    return int(value)
 
 
 def resolve_seed(seed: int | None) -> int:
@@ -31,12 +26,6 @@ def share(eps: float, total: int) -> int:
     """⌊eps·total⌋, taking eps as the fraction that it was written as: 0.29 of 100 is 29, not 28."""
     whole = math.floor(Fraction(eps) * total)
     return whole + ((whole + 1) / total == eps)
-
-
-def seconds(timeout: Any) -> float:
-    if isinstance(timeout, bool) or not isinstance(timeout, Real) or not float(timeout) >= 0:
-        raise ArgumentError(f"timeout is {timeout!r}; give a number of seconds, at least 0")
-    return float(timeout)
 
 
 def pattern_bits(pattern: Any) -> list[int]:

@@ -6,8 +6,9 @@ from typing import Any, TypedDict, Unpack
 
 import torch
 
+from ..arguments import count
 from ..errors import ArgumentError
-from .arguments import count, pattern_bits
+from .arguments import pattern_bits
 from .evaluate import enumerable
 from .exact import exact
 from .paper import one_sided, two_sided, vanilla

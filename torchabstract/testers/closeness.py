@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..arguments import count
 from ..errors import ArgumentError
 from ..text import down, table, up
-from .arguments import count, positive
+from .arguments import positive
 from .evaluate import enumerable, forward
 from .rewrite import Rewriter, theorem_bound
 from .shares import Share, inputs, log_binomial_cdf

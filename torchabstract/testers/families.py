@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..arguments import count
 from ..errors import ArgumentError
-from .arguments import count, positive, share
+from .arguments import positive, share
 from .weights import Lazy, Weights
 
 

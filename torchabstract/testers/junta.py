@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .arguments import count
+from ..arguments import count
 from .evaluate import batch_size, classify, to_bits, truth_table
 from .oracle import Oracle
 from .trial import Trial

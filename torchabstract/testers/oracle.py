@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import ArgumentError, ModelError
+from ..arguments import checked_device
+from ..errors import ModelError
 from .sources import as_weights
 from .weights import ALL, TILE, Index, read
 
@@ -57,7 +58,7 @@ class Oracle:
         self, model: Any, *, device: Any = None, paired: bool = True, deadline: float = math.inf
     ) -> None:
         self.weights = weights = as_weights(model)
-        self.device = weights.device if device is None else _usable(device)
+        self.device = weights.device if device is None else checked_device(device)
         self.paired = paired and weights.widths[-1] == 2
         self.deadline = deadline
         self.depth = len(weights.matrices)
@@ -171,12 +172,3 @@ class Oracle:
         index = index if isinstance(index, slice) else np.array(index, dtype=np.int64)
         units = self._units[level]
         return index if units is None else units[index]
-
-
-def _usable(device: Any) -> torch.device:
-    try:
-        probe = torch.zeros(1, dtype=torch.float64, device=device)
-        probe.item()
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise ArgumentError(f"device {device!r} cannot compute in float64 here; try 'cpu'") from error
-    return probe.device

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -151,7 +152,7 @@ def vanilla(trial: Trial, target: Target, *, samples: int | None = None, data: A
 
 def _rows(data: Any, n: int) -> Tensor:
     try:
-        rows = torch.as_tensor(data).detach()
+        rows = data.detach() if isinstance(data, Tensor) else torch.from_numpy(np.array(data, np.float64))
     except (TypeError, ValueError, RuntimeError) as error:
         raise ArgumentError("data is not an array of numbers; give rows of zeros and ones") from error
     if rows.ndim != 2 or rows.shape[1] != n or not len(rows) or not ((rows == 0) | (rows == 1)).all():

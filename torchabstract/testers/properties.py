@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..arguments import count
 from ..errors import ArgumentError, ModelError
-from .arguments import count, share
+from .arguments import share
 from .evaluate import batch_size, classify, enumerable, forward, to_bits, truth_table, uniform_inputs
 from .oracle import Oracle
 from .paper import samples_needed

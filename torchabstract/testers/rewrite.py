@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..arguments import count
 from ..errors import ModelError
-from .arguments import count, share
+from .arguments import share
 from .check import begin
 from .evaluate import enumerable, layer_output
 from .oracle import Oracle

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..arguments import amount, count
 from ..errors import ModelError
-from .arguments import count, positive, resolve_seed, seconds
+from .arguments import positive, resolve_seed
 from .evaluate import classify, forward
 from .oracle import Expired, Oracle
 from .result import VERDICTS, Finding, Guarantee, Result
@@ -37,7 +38,7 @@ class Trial:
         self.seed = resolve_seed(seed)
         self.rng = np.random.default_rng(self.seed)
         self.budget = None if budget is None else count("budget", budget, least=0)
-        deadline = self._start + seconds(timeout)
+        deadline = self._start + amount("timeout", timeout, finite=False)
         self.oracle = Oracle(model, device=device, paired=paired, deadline=deadline)
         self._scales: tuple[float, ...] | None = None
 

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..arguments import count
 from ..errors import ModelError
-from .arguments import count, positive
+from .arguments import positive
 
 Index = slice | np.ndarray
 """Rows or columns: a slice, or an int64 vector of positions."""
