@@ -1,7 +1,6 @@
 """Bounds, names and tables as text. Rounding never tightens a bound, and a name never acts on a terminal."""
 
 import decimal
-import io
 import json
 import math
 import unicodedata
@@ -60,18 +59,16 @@ def shortened(text: str, width: int) -> str:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, right: Sequence[str] = ()) -> str:
     """Plain aligned columns. Those named in `right` are aligned to the right."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    # rich.table would do, but takes 0.3 s for 784 rows.
+    from rich.cells import cell_len
 
-    grid = Table(box=None, pad_edge=False)
-    for title in header:
-        grid.add_column(Text(title), justify="right" if title in right else "left", no_wrap=True)
-    for row in rows:
-        grid.add_row(*(Text(shortened(cell, 60)) for cell in row))
-    buffer = io.StringIO()
-    Console(file=buffer, width=1000, color_system=None, force_jupyter=False, force_terminal=False).print(grid)
-    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+    lines = [list(header), *([shortened(cell, 60) for cell in row] for row in rows)]
+    for i, title in enumerate(header):
+        width = max(cell_len(line[i]) for line in lines)
+        for line in lines:
+            gap = " " * (width - cell_len(line[i]))
+            line[i] = gap + line[i] if title in right else line[i] + gap
+    return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
 def json_text(data: dict[str, Any]) -> str:

@@ -3,6 +3,8 @@
 Those modules import torch only inside their command, so that --help answers at once.
 """
 
+import atexit
+import gc
 import importlib
 import io
 import pkgutil
@@ -47,3 +49,4 @@ def main() -> None:
 
     Exit status: 0 done, 1 a check failed or stayed undecided, 2 bad input, 130 interrupted.
     """
+    atexit.register(gc.freeze)  # or Python spends 0.2 s of its exit on collecting torch's objects

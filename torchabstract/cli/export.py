@@ -18,7 +18,9 @@ from . import console, options, paths, selection, sources
 @click.option(
     "--threshold", metavar="T", type=options.Amount(), required=True, help="The impact to ask about."
 )
-@click.option("--out", metavar="FOLDER", required=True, help="Where to write; it is created if need be.")
+@click.option(
+    "-o", "--out", metavar="FOLDER", required=True, help="Where to write; it is created if need be."
+)
 @options.json
 def command(
     model_path: str,
