@@ -96,6 +96,13 @@ def test_a_change_of_one_bit_in_either_model_fails(case):
     assert ta.check(mlp([3, 1]), small.model, small.certificate).verdict == "failed"
 
 
+def test_a_reduced_model_in_a_narrower_dtype_fails_although_its_weights_are_the_same():
+    model = linear([1.0, 0.0]).double()
+    small = ta.reduce(model, ta.Domain([0, 0], [1000, 1]), drop=[1])
+    assert ta.check(model, small.model, small.certificate)
+    assert "takes torch.float32" in ta.check(model, small.model.float(), small.certificate).reason
+
+
 def test_the_gate_can_insist_on_its_own_domain_and_error(case):
     model, small = case
     claim = small.certificate

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from .. import search
-from ..analysis.arguments import amount, checked_domain
 from ..analysis.study import Study
+from ..arguments import amount
 from ..capture import lower, to_module
-from ..domain import Domain
+from ..domain import Domain, checked_domain
 from ..domain.names import listing
 from ..errors import ArgumentError, ModelError
 from ..network import TINY, Layer, Network

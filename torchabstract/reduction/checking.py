@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from .. import search
-from ..analysis.arguments import amount, checked_domain
 from ..analysis.study import Study
+from ..arguments import amount
 from ..capture import fingerprint, lower
-from ..domain import Domain
+from ..domain import Domain, checked_domain
 from ..errors import ArgumentError
 from ..network import Network
 from ..question import Answer, Status, Stop
@@ -21,7 +21,7 @@ from ..report.json_format import finite
 from ..text import down, plain, printable, up
 from .certificate import Certificate
 from .choice import Choice
-from .removal import Removal, plain_torch, weights_hash
+from .removal import Removal, file_dtype, plain_torch, weights_hash
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,9 @@ def check(
         removal = Removal(study, logits=claim.logits)
         if not claim.fill and removal.is_copy(reduced):
             return Check("proved", "the two models do the same operations on the same weights", upper=0.0)
+        # In another dtype the two models would not even be given the same input.
+        if small.dtype not in (study.network.dtype, file_dtype(study.network.dtype)):
+            return Check("failed", f"the reduced model takes {small.dtype}, not {study.network.dtype}")
         if misfit := _misfit(removal, small, claim):
             return Check("failed", f"the certificate's {misfit} does not fit the model")
         return _prove(removal, reduced, small, claim, progress)

@@ -136,7 +136,7 @@ class Prover:
         self._offer(max(fitting, key=_merit, default=self.best.proof), budget)
 
     def _offer(self, proof: Proof, budget: float) -> None:
-        if _merit(proof) > _merit(self.best.proof):
+        if _merit(proof) >= _merit(self.best.proof):
             same = proof.draft is self.best.proof.draft
             certified = replace(self.best, proof=proof) if same else self._certify(proof)
             larger = _merit(proof)[0] > _merit(self.best.proof)[0]

@@ -46,9 +46,13 @@ def plain_torch() -> Iterator[None]:
         yield
 
 
+def file_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
 def file_form(network: Network) -> Network:
     """The network as an ONNX file holds it."""
-    return rounded(pure_relu(network), torch.float64 if network.dtype == torch.float64 else torch.float32)
+    return rounded(pure_relu(network), file_dtype(network.dtype))
 
 
 def weights_hash(network: Network) -> str:

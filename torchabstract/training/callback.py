@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
-from ..analysis.arguments import amount
 from ..analysis.study import Study
+from ..arguments import amount
 from ..domain import Domain
 from ..errors import ArgumentError
 from ..reduction.api import units_to_drop

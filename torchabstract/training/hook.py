@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import nn
 
-from ..analysis.arguments import amount
 from ..analysis.impact import impact
+from ..arguments import amount
 from ..domain import Domain
 from ..domain.reading import FilePath
 from ..errors import FileError

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ..analysis.arguments import checked_domain
 from ..capture.calling import borrowed, device_of
-from ..domain import Domain
+from ..domain import Domain, checked_domain
 from ..errors import ModelError
 
 _KNEE = 0.01
