@@ -10,14 +10,15 @@ import pytest
 import torch
 from skl2onnx import to_onnx
 from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, RobustScaler, StandardScaler
 from torch import nn
 
 import torchabstract as ta
 from tests.capture.graphs import assert_loads_as_it_runs, saved
-from tests.capture.zoo import BOX, GRID, MODELS, assert_lowered_gives, mlp, points_of, seeded
+from tests.capture.zoo import BOX, GRID, MODELS, assert_lowered_gives, mlp, needs_torch_2_9, points_of, seeded
 from torchabstract.capture import lower
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -53,7 +54,9 @@ def export(model, inputs, how, dynamic, folder):
 
 
 @pytest.mark.parametrize("dynamic", [True, False])
-@pytest.mark.parametrize("how", ["legacy", "dynamo", "pt2"])
+@pytest.mark.parametrize(
+    "how", ["legacy", *(pytest.param(x, marks=needs_torch_2_9) for x in ("dynamo", "pt2"))]
+)
 def test_pytorch(how, dynamic, tmp_path):
     model, x = seeded(Everything).train(how == "pt2"), points_of(GRID, 40)
     loaded = ta.load(export(model, (x[:3, :1].clone(), x[:3, 1:].clone()), how, dynamic, tmp_path))
@@ -87,6 +90,7 @@ def rewritten(path, change):
     return target
 
 
+@needs_torch_2_9
 def test_an_archive_runs_no_code(tmp_path):
     path = export(seeded(mlp), (torch.ones(2, 4),), "pt2", True, tmp_path)
     sprung = tmp_path / "sprung"
@@ -132,6 +136,33 @@ def test_scikit_learn(scaler, dtype, estimator, target, tmp_path):
     expected = pipeline.predict_proba(TABLE) if estimator is MLPClassifier else pipeline.predict(TABLE)
     outputs = model(torch.from_numpy(TABLE)).detach()
     np.testing.assert_allclose(outputs, expected.reshape(len(TABLE), -1), atol=1e-4, rtol=1e-4)
+
+
+def test_an_imputer_fills_gaps_and_changes_nothing_in_the_domain(tmp_path):
+    gaps = np.where(np.eye(60, 3), np.nan, TABLE).astype(np.float32)
+    pipeline = make_pipeline(SimpleImputer(), StandardScaler(), MLPRegressor(**SETTINGS)).fit(
+        gaps, TABLE[:, 0]
+    )
+    model = assert_loads_as_it_runs(saved(to_onnx(pipeline, gaps), tmp_path), RANGES)
+    np.testing.assert_allclose(
+        model(torch.from_numpy(gaps)).detach()[:, 0], pipeline.predict(gaps), atol=1e-4
+    )
+
+
+def test_an_imputer_that_replaces_a_number_is_refused(tmp_path):
+    pipeline = make_pipeline(SimpleImputer(), MLPRegressor(**SETTINGS)).fit(TABLE, TABLE[:, 0])
+    graph = to_onnx(pipeline, TABLE.astype(np.float32))
+    (marker,) = (a for node in graph.graph.node for a in node.attribute if a.name == "replaced_value_float")
+    marker.f = 0
+    with pytest.raises(ta.ModelError, match="makes a jump"):
+        ta.load(saved(graph, tmp_path))
+
+
+def test_an_encoder_is_refused_with_its_own_way_round(tmp_path):
+    codes = np.arange(120).reshape(60, 2) % 3
+    pipeline = make_pipeline(OneHotEncoder(), MLPRegressor(**SETTINGS)).fit(codes, TABLE[:, 0])
+    with pytest.raises(ta.ModelError, match="OneHotEncoder.*one_hot="):
+        ta.load(saved(to_onnx(pipeline, codes), tmp_path))
 
 
 def test_a_pipeline_on_a_data_frame_names_its_columns(tmp_path):

@@ -11,7 +11,7 @@ from torch import nn
 
 import torchabstract as ta
 from tests.capture.models import Apply
-from tests.capture.zoo import BOX, GRID, MODELS, between, mlp, seeded
+from tests.capture.zoo import BOX, GRID, MODELS, between, mlp, needs_torch_2_9, seeded
 from torchabstract.capture import fingerprint, limits, lower
 
 
@@ -36,6 +36,7 @@ REFUSED = {
     r"applies tanh inside": lambda: between(lambda h: h + h.tanh()),
     r"one softmax over all outputs": lambda: between(lambda h: h.view(-1, 2, 2).softmax(2).flatten(1)),
     r"only constant factors": lambda: between(lambda h: h * h),
+    r"uses sqrt": lambda: between(lambda h: h + (h + 1e3).sqrt().isnan()),
     r"uses gt": lambda: between(lambda h: torch.where(h > 1e9, 0, h)),
     r"uses view|reinterprets": lambda: between(lambda h: h.view(torch.int32).float()),
     r"into Python \(bool\)": lambda: between(lambda h: h * 2 if h[0, 0] > 1e9 else h),
@@ -165,6 +166,7 @@ def test_limits(monkeypatch):
         lower(mlp(), BOX)
 
 
+@needs_torch_2_9
 def test_lowering_imports_nothing_heavy():
     script = (
         "import sys, torch, torchabstract as ta; ta.trace(torch.nn.Linear(2, 1));"

@@ -168,6 +168,20 @@ def test_overflow_in_half_precision_is_infinite():
     assert lower(model, UNIT_BOX).rounding() < 1e-4
 
 
+def test_a_check_for_nan_costs_nothing_unless_it_can_fire():
+    def guarded(x):
+        assert not x.isnan().any()
+        return torch.where((x * 300 * 300).isinf(), 0, x.nan_to_num()) + linear_part(x)
+
+    linear_part = linear([[1.0]]).half()
+    model = Apply(lambda x, _: guarded(x), linear_part)
+    lowered = lower(model, ta.Domain([0.0], [0.5]))
+    assert lowered.network.layers[0].weight.tolist() == [[2]] and lowered.rounding() < 1e-2
+    assert model(torch.ones(1, 1).half()) == 1 and lower(model, UNIT_BOX).rounding() == math.inf
+    with pytest.raises(ta.ModelError, match="not finite"):
+        lower(model, ta.Domain([1.0], [2.0]))
+
+
 def test_underflow_and_narrowing_casts_count():
     x = torch.linspace(0, 1, 100)[:, None]
     assert assert_runs_within_allowance(Apply(lambda x: x * 1e-30 * 1e-30 * 1e30 * 1e30), UNIT_BOX, x) >= 1

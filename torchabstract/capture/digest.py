@@ -10,7 +10,8 @@ from torch import nn
 
 from ..domain import Domain
 from ..errors import Error
-from .calling import borrowed, tapes
+from .borrowing import borrowed
+from .calling import tapes
 from .tape import Tape
 
 

@@ -12,7 +12,7 @@ from ..domain.reading import read_bytes
 from ..errors import Error, ModelError
 from ..text import printable
 from . import agreement, limits
-from .calling import borrowed
+from .borrowing import borrowed
 from .folding import Folded
 from .lowering import read
 from .modules import to_module

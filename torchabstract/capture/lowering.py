@@ -13,7 +13,8 @@ from ..domain import Domain, checked_domain
 from ..errors import ArgumentError, DomainError, ModelError
 from ..network import UNIT, Network
 from . import agreement
-from .calling import NAME_SHAPES, Signature, borrowed, tapes
+from .borrowing import borrowed
+from .calling import NAME_SHAPES, Signature, tapes
 from .digest import tape_hash
 from .folding import Folded, fold
 from .ranges import Box, broken_index, node_drift, node_ranges

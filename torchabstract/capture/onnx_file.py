@@ -24,6 +24,10 @@ from .program import Graph, Input, Operation, Ref, Setting, row_dtype
 from .rules import WAY_ROUND
 
 OLDEST_OPSET = 7  # before it, broadcasting followed other rules
+AFTER_ENCODER = (
+    "which is not supported; export the steps that follow it, and declare one-hot columns in the domain "
+    "with one_hot= (--one-hot)"
+)
 PLAIN = frozenset(
     {"Gemm", "MatMul", "Add", "Sub", "Relu", "LeakyRelu", "Sigmoid", "Tanh", "Softmax"}
     | {"Identity", "Dropout", "Flatten", "Reshape", "Squeeze", "Unsqueeze"}
@@ -114,7 +118,8 @@ def _require_wired(nodes: Sequence[NodeProto], given: Sequence[str], outputs: Se
         raise ModelError("two inputs or weights of the model have the same name; export it again")
     for node in nodes:
         if _kind(node) not in onnx_ops.OPERATORS:
-            raise ModelError(f"{_origin(node)} is an operator {WAY_ROUND}")
+            way_round = AFTER_ENCODER if node.op_type.endswith("Encoder") else WAY_ROUND
+            raise ModelError(f"{_origin(node)} is an operator {way_round}")
         if not defined.issuperset(filter(None, node.input)) or defined.intersection(node.output):
             raise ModelError(
                 f"{_origin(node)} reads an undefined value or redefines one; export the model again"

@@ -77,6 +77,19 @@ def _scaler(
     return (x - x.new_tensor(offset)) * x.new_tensor(scale)
 
 
+def _imputer(
+    x: Tensor,
+    *,
+    imputed_value_floats: Sequence[float] = (),
+    replaced_value_float: float = 0.0,
+    imputed_value_int64s: Sequence[int] = (),
+    replaced_value_int64: int = 0,
+) -> Tensor:
+    if imputed_value_int64s or not math.isnan(replaced_value_float):
+        raise ValueError("it replaces a number, which makes a jump; let NaN mark the missing values")
+    return torch.where(x.isnan(), x.new_tensor(imputed_value_floats), x)
+
+
 def _reshape(x: Tensor, shape: Tensor, *, frozen: int | None, allowzero: int = 0) -> Tensor:
     sizes = [x.shape[i] if size == 0 and not allowzero else size for i, size in enumerate(_ints(shape))]
     return x.reshape(with_one_row(x, sizes, frozen))
@@ -283,6 +296,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Expand": lambda x, shape: torch.broadcast_tensors(x, x.new_zeros(()).expand(_ints(shape)))[0],
     "Tile": lambda x, repeats: x.repeat(_ints(repeats)),
     "Where": lambda condition, a, b: torch.where(condition, a, b),
+    "IsNaN": lambda x: x.isnan(),
+    "ai.onnx.ml.Imputer": _imputer,
     "ai.onnx.ml.Scaler": _scaler,
     "ai.onnx.ml.ArrayFeatureExtractor": _features,
     # The rest serve to compute shapes and weights. On the input's values they are refused.

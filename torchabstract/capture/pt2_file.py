@@ -48,7 +48,7 @@ _LISTED = """
     index_select index_put gather flip roll repeat pad constant_pad_nd where masked_fill
     to _to_copy type_as clone copy contiguous detach alias lift_fresh_copy fill zero zeros ones full
     zeros_like ones_like full_like new_zeros new_ones arange sym_size _weight_norm sqrt rsqrt reciprocal
-    exp pow min max eq slice_scatter select_scatter scatter linalg_vector_norm
+    exp pow min max eq slice_scatter select_scatter scatter linalg_vector_norm isnan isinf nan_to_num
 """
 OPERATORS = RESHAPES.union(_LISTED.split())
 ARITHMETIC = {

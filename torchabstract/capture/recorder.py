@@ -18,8 +18,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..errors import ModelError
 from . import limits
+from .operands import Call, Traced, numbers
 from .program import Operation
-from .rules import RULES, WAY_ROUND, Call, Traced, numbers
+from .rules import PREDICATES, RULES, WAY_ROUND
 from .tape import CONSTANT, Ids, Tape, Unsupported
 
 NUMERIC = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int32, torch.int64)
@@ -175,7 +176,11 @@ class Recorder(TorchDispatchMode):
             return result
         try:
             rule = RULES.get(name.removesuffix("_"))
-            if rule is None or (results[0].dtype not in NUMERIC and name != "lt") or "out" in kwargs:
+            if (
+                rule is None
+                or (results[0].dtype not in NUMERIC and name not in PREDICATES)
+                or "out" in kwargs
+            ):
                 raise Unsupported(f"uses {name.strip('_')}, {WAY_ROUND}")
             if results[0].numel() or torch.Tag.dynamic_output_shape in tags:
                 self._write(

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,69 +9,14 @@ import torch
 from torch import Tensor
 
 from . import piecewise
-from .tape import CONSTANT, ONE, Array, Ids, Tape, Unsupported
+from .operands import PRODUCT, Call, Traced, numbers
+from .tape import CONSTANT, ONE, Array, Ids, Unsupported
 
-PRODUCT = "multiplies or divides by a value that depends on the input; only constant factors are linear"
 WAY_ROUND = (
     "which is not supported; replace it with ReLU, LeakyReLU, PReLU, abs, clamp or a linear layer and "
     "retrain, or analyse the part of the model before it"
 )
 BY_VALUE = "picks elements by the input's values; use fixed positions, or nn.Embedding for a table"
-
-
-@dataclass(frozen=True, eq=False)
-class Traced:
-    """Stands for a tensor that depends on the input. Any other operand is a constant."""
-
-    ids: Ids
-    dtype: torch.dtype
-
-
-def numbers(constant: Any) -> Array:
-    if isinstance(constant, Traced):
-        raise Unsupported(PRODUCT)
-    if isinstance(constant, Tensor):
-        return constant.detach().to("cpu", torch.float64, copy=True).numpy()
-    return np.asarray(constant, np.float64)
-
-
-@dataclass(frozen=True, eq=False)
-class Call:
-    """One call of an operator, which has already run. Rules take it, then the operator's own arguments."""
-
-    tape: Tape
-    operator: Callable[..., Any]
-    out: Tensor
-    layer: Callable[[], str]
-
-    def ids(self, x: Any) -> Ids:
-        """The nodes of an operand once it is converted to the result's type."""
-        dtype = self.out.dtype
-        if not isinstance(x, Traced):
-            return self.tape.constant(numbers(torch.as_tensor(x, dtype=dtype)))
-        if x.dtype.is_floating_point and not dtype.is_floating_point:
-            x = Traced(self.tape.whole(x.ids, (-math.inf, math.inf), self.layer()), torch.int64)
-        alike = x.dtype.is_floating_point == dtype.is_floating_point
-        if alike and torch.promote_types(x.dtype, dtype) == dtype:
-            return x.ids
-        ids = self.tape.sum((1, x.ids), dtype=dtype, roundings=1)
-        if not x.dtype.is_floating_point:
-            self.tape.from_integers.update(ids.ravel().tolist())
-        return ids
-
-    def rounds(self, *constants: Any) -> bool:
-        """Whether a constant changes when it is converted to the result's type."""
-        values = (numbers(c) for c in constants if getattr(c, "dtype", None) != self.out.dtype)
-        return any((numbers(torch.from_numpy(v).to(self.out.dtype)) != v).any() for v in values)
-
-    def sum(self, *terms: tuple[Any, Any], roundings: int = 0) -> Ids:
-        """Σ factor·operand, as the model computes it."""
-        pairs: list[tuple[Any, Any]] = []
-        for factor, x in terms:
-            traced = isinstance(x, Traced)
-            pairs.append((numbers(factor), self.ids(x)) if traced else (numbers(factor) * numbers(x), ONE))
-            roundings += self.rounds(factor) + (not traced and self.rounds(x) + (abs(factor) != 1))
-        return self.tape.sum(*pairs, dtype=self.out.dtype, roundings=roundings)
 
 
 def _mul(call: Call, a: Any, b: Any) -> Ids:
@@ -282,11 +226,22 @@ def _less(call: Call, x: Any, other: Any) -> Ids:
     return np.array(CONSTANT)
 
 
+def _not_finite(call: Call, x: Traced) -> Ids:
+    """No input is NaN or infinite. x stays on the tape, so that its overflow counts as rounding."""
+    if call.out.any():
+        raise Unsupported("finds values that are not finite; narrow the domain or use model.double()")
+    call.tape.assumed.append(x.ids.ravel())
+    return np.array(CONSTANT)
+
+
 def _index_put(call: Call, x: Any, indices: list[Any], values: Any, accumulate: bool = False) -> Ids:
     if accumulate:
         raise Unsupported("accumulates into indexed elements; use a sum or a Linear layer")
     return _move(0, 2)(call, x, indices, values)
 
+
+# Questions about the input whose answer is no throughout the domain.
+PREDICATES: dict[str, Callable[..., Ids]] = {"lt": _less, "isnan": _not_finite, "isinf": _not_finite}
 
 RULES: dict[str, Callable[..., Ids]] = {
     "add": lambda call, a, b, alpha=1: call.sum((1, a), (alpha, b)),
@@ -326,7 +281,8 @@ RULES: dict[str, Callable[..., Ids]] = {
     "tanh": _squash("tanh"),
     "_softmax": _softmax("softmax"),
     "_log_softmax": _softmax("log_softmax"),
-    "lt": _less,
+    **PREDICATES,
+    "nan_to_num": lambda call, x, *_, **__: x.ids,
     "embedding": _embedding,
     "index": _index,
     "index_put": _index_put,

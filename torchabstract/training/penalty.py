@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ..capture.calling import borrowed, device_of
+from ..capture.borrowing import borrowed, device_of
 from ..domain import Domain, checked_domain
 from ..errors import ModelError
 
