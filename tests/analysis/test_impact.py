@@ -176,3 +176,16 @@ def test_a_step_on_a_wide_integer_keeps_witnesses_whole():
     domain = ta.Domain([0], [1e7], integer=[True], step=[9e6])
     x, other = ta.impact(by_hand(([[1]], [0])), domain)[0].witness
     assert domain.contains(torch.stack([x, other])).all() and 8.9e6 < x - other <= 9e6
+
+
+def test_a_deep_network_closes_on_a_small_discrete_domain():
+    model, domain = mlp(4, *[64] * 14, 1), ta.Domain.binary(4)
+    for layer in model[::2]:
+        layer.weight.data *= 6**0.5
+    assert all(entry.status == "closed" for entry in ta.impact(model, domain))
+
+
+def test_the_search_ends_where_the_dtype_keeps_the_interval_open():
+    domain = ta.Domain([1.1, 1.1], [1.7, 1.7])
+    report = ta.impact(mlp(2, 8, 1).bfloat16(), domain, timeout=None, progress=after_rounds(200))
+    assert {entry.status for entry in report} <= {"closed", "loose"}

@@ -6,11 +6,11 @@ from typing import Any, Literal
 from torch import nn
 
 from .. import search
+from ..arguments import amount
 from ..domain import Domain
 from ..errors import ArgumentError
 from ..question import Question, Stop
 from ..report import Entry
-from .arguments import amount
 from .study import Study
 
 
@@ -43,7 +43,7 @@ def direction(
     output: Any = None,
     *,
     tolerance: float | None = None,
-    timeout: float = 60.0,
+    timeout: float | None = 60.0,
     logits: bool = False,
     device: Any = None,
     n_jobs: int = 1,

@@ -6,11 +6,11 @@ from typing import Any
 from torch import nn
 
 from .. import search
+from ..arguments import amount
 from ..domain import Domain
 from ..question import Question, Stop
 from ..report import Report, Significance
 from ..text import up
-from .arguments import amount
 from .resume import check_resumable, known_answers
 from .study import Study
 
@@ -22,7 +22,7 @@ def impact(
     output: Any = None,
     rtol: float = 0.01,
     atol: float | None = None,
-    timeout: float = 60.0,
+    timeout: float | None = 60.0,
     method: str = "search",
     *,
     logits: bool = False,
@@ -65,7 +65,7 @@ def insignificant(
     threshold: float,
     inputs: Any = None,
     output: Any = None,
-    timeout: float = 60.0,
+    timeout: float | None = 60.0,
     method: str = "search",
     *,
     logits: bool = False,

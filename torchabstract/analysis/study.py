@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from .. import search
+from ..arguments import amount, checked_device
 from ..capture import lower
-from ..domain import Domain
+from ..domain import Domain, checked_domain
 from ..errors import ArgumentError
 from ..network import TINY
 from ..question import Answer, Question, Stop, output_rows
 from ..report import Entry, Report
-from .arguments import amount, checked_device, checked_domain
 from .jobs import several_workers, solve_in_parallel
 from .methods import method_named
 
@@ -31,14 +31,16 @@ class Study:
         domain: Domain,
         *,
         output: Any,
-        timeout: float,
+        timeout: float | None,
         method: str,
         logits: bool = False,
         device: Any = None,
         n_jobs: int = 1,
     ) -> None:
         self.started = time.monotonic()
-        self.deadline = self.started + amount("timeout", timeout, finite=False)
+        self.deadline = self.started + (
+            math.inf if timeout is None else amount("timeout", timeout, finite=False)
+        )
         if isinstance(n_jobs, bool) or not isinstance(n_jobs, int) or n_jobs == 0:
             raise ArgumentError(f"n_jobs is {n_jobs!r}; give a number of workers, or -1 for all")
         self.domain, self.n_jobs = checked_domain(domain), n_jobs

@@ -52,9 +52,10 @@ def _solve(
     progress: Progress | None = None,
 ) -> list[Answer]:
     require_whole_groups(domain, questions)
-    small = exhaustive.worthwhile(network, domain, questions, stop.remaining())
-    if small and (answers := exhaustive.solve(network, domain, questions, stop)):
-        return answers
+    if exhaustive.worthwhile(network, domain, questions, stop.remaining()):
+        known, sharp = exhaustive.solve(network, domain, questions, stop)
+        if sharp:
+            return known
     search = Search(Problem(network, domain, questions, stop.deadline), stop, offset)
     if known:
         search.resume(known)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from . import polygon
-from .branch import Brancher
+from .branch import Brancher, farness
 from .multipliers import Solution, optimize
 from .pool import Nodes
 from .problem import Problem
@@ -68,7 +68,9 @@ class Bounder:
         if goals.anchored:
             self._add_head_gap(relaxation, solution, goal, bound, change)
             goals.confine(goal, logits, cutoff)
-        splits = self.brancher.choose(box, relaxation.varies, solution.gap, found, cost)
+        splits = self.brancher.choose(
+            box, relaxation.varies, solution.gap, found, cost, farness(change, needed)
+        )
         return Nodes(goal, bound, change, box, state, *splits)
 
     def _add_head_gap(

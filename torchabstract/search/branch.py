@@ -15,6 +15,8 @@ INPUT_BONUS = 2.0
 """Splitting an input also settles neurons further down the tree, which one step's gain does not show."""
 STEP_SHARE = 0.06
 """The part of all slack that is put down to the range of a step."""
+FAR = 6.0
+"""Beyond this many times the cutoff only input splits make headway, whatever one step gains."""
 KINK_SHARE = 0.5
 TRUST = 0.5
 """The power to which a split's measured pay-off enters its score."""
@@ -33,12 +35,11 @@ class Brancher:
         sizes = torch.tensor([chain.n, *(len(stage.bias) for stage in chain.stages)], device=problem.device)
         column = torch.arange(3 * chain.rows, device=problem.device) % 3
         self.kind = 2 * torch.repeat_interleave(3 * sizes) + (column == 2)
-        self.bonus = torch.ones_like(self.kind).to(chain.bend).masked_fill(self.kind < 2, INPUT_BONUS)
-        self.worth = self.bonus.clone()
+        self.worth = torch.ones_like(self.kind).to(chain.bend)
         self.record = chain.bend.new_zeros(3, 3 * chain.rows)  # gains, promises and trials
 
     def choose(
-        self, box: Tensor, varies: Tensor, gap: Tensor, found: Propagation, cost: Tensor
+        self, box: Tensor, varies: Tensor, gap: Tensor, found: Propagation, cost: Tensor, far: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The best splits of each subproblem, and about how much each would lower the bound."""
         fast, n, tiny = self.problem.fast, self.problem.chain.n, torch.finfo(gap.dtype).tiny
@@ -49,7 +50,9 @@ class Brancher:
         blame = self._blame(per_width, gap, width[:n, :2], found) * 0.5
         score[:n, 0] = blame[:, 0] + blame[:, 1] * (1 - varies)
         score[:n, 1] = blame[:, 1]
-        score[:n, 2] = gap.sum((0, 1)) * STEP_SHARE * (width[:n, 2] / (box[:, :n, 2].abs().amax(0) + tiny))
+        score[:n, 2] = (
+            gap.sum((0, 1)) * (STEP_SHARE / far) * (width[:n, 2] / (box[:, :n, 2].abs().amax(0) + tiny))
+        )
         # Where no neuron has slack, what is left is integrality.
         score[:n].addcmul_(cost.abs().to(gap), width[:n], value=1e-4)
         possible[:n] = (box[1, :n] - box[0, :n] - 1e-13 * found.size[:n, None]).sign().clamp_(min=0)
@@ -66,7 +69,14 @@ class Brancher:
             possible[fast.logits, :2] = (gap * (width[:, :2] - 1e-6))[fast.logits].sign().clamp_(min=0)
 
         score = score.nan_to_num_(0.0).mul_(possible.nan_to_num_(0.0)).add_(possible - 1).flatten(0, 1)
-        choice = (score * self.worth[:, None]).T.contiguous().topk(CANDIDATES, 1).indices.T
+        ranked = (score * self.worth[:, None]).T.contiguous()
+        ranked[:, : 3 * n] *= INPUT_BONUS * far[:, None]
+        # The best input is always second in line, so that trials can correct a score that neglects inputs.
+        best, place = ranked[:, : 3 * n].max(1, keepdim=True)
+        ranked.scatter_(
+            1, place, torch.where(best >= 0, best.maximum(0.999 * ranked.amax(1, keepdim=True)), best)
+        )
+        choice = ranked.topk(CANDIDATES, 1).indices.T
         return choice, score.gather(0, choice)
 
     def _blame(self, per_width: Tensor, gap: Tensor, width: Tensor, found: Propagation) -> Tensor:
@@ -97,6 +107,9 @@ class Brancher:
         lower.scatter_(0, choice, torch.where(upper_half, cut.maximum(low), low))
         upper.scatter_(0, choice, torch.where(upper_half, high, cut.minimum(high)))
 
+    def bonus(self, choice: Tensor, far: Tensor) -> Tensor:
+        return torch.where(choice < 3 * self.problem.chain.n, INPUT_BONUS * far, 1.0)
+
     def learn(self, choice: Tensor, promise: Tensor, gain: Tensor) -> None:
         """promise and gain are relative to the parent's distance from being pruned."""
         trials = torch.stack([gain, promise.nan_to_num(0.0).clamp(0, 10), torch.ones_like(gain)])
@@ -107,4 +120,9 @@ class Brancher:
         kinds = record.new_zeros(3, 2 * len(self.problem.chain.stages) + 2).index_add_(1, self.kind, record)
         prior = ((kinds[:2] + PRIOR_TRIALS * prior) / (kinds[2] + PRIOR_TRIALS)).index_select(1, self.kind)
         gained, promised = record[:2] + PRIOR_TRIALS * prior
-        self.worth = (gained / promised) ** TRUST * self.bonus
+        self.worth = (gained / promised) ** TRUST
+
+
+def farness(change: Tensor, needed: Tensor) -> Tensor:
+    """The factor by which input splits are favoured for bounds that are FAR off."""
+    return (change.abs() / (FAR * needed.abs())).nan_to_num(1.0).clamp(1, 1e4).float()

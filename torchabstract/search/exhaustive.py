@@ -49,16 +49,21 @@ def worthwhile(network: Network, domain: Domain, questions: Sequence[Question], 
     return points * max(rows) <= MAX_VALUES and points * each <= affordable
 
 
-def solve(network: Network, domain: Domain, questions: Sequence[Question], stop: Stop) -> list[Answer] | None:
-    """Exact answers up to rounding, or None if the values are too large to bound that."""
+def solve(
+    network: Network, domain: Domain, questions: Sequence[Question], stop: Stop
+) -> tuple[list[Answer], bool]:
+    """Exact answers up to rounding, and whether the bound on that is small; in deep networks it is not."""
     error, axes = _rounding(network, domain, questions), _axes(domain)
     if not error.max() < 1e100:
-        return None
+        return [], False
+    sharp = True
     table, tabled, uppers, pairs, rows = error, None, [], [], []
     for question in questions:
         outputs = question.outputs.to(error)
         if question.outputs is not tabled:
             table, tabled = _values(network, axes, outputs), question.outputs
+            scale = (table.amax(1) - table.amin(1) + 1e-4 * table.abs().amax(1)).max()
+            sharp &= bool((outputs.abs() @ error).max() <= 1e-7 * scale)
         value, pair, row = _answer(network, axes, question, outputs, table)
         uppers.append(value + 2 * float((outputs.abs() @ error).max()) + TINY)
         pairs.append(pair)
@@ -72,7 +77,7 @@ def solve(network: Network, domain: Domain, questions: Sequence[Question], stop:
     return [
         Answer(low, high, witness, stop.status(low, high, Status.LOOSE))
         for low, high, witness in zip(lowers, uppers, witnesses.cpu(), strict=True)
-    ]
+    ], sharp
 
 
 def _axes(domain: Domain) -> list[Axis]:

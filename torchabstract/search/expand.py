@@ -10,7 +10,7 @@ from torch import Tensor
 
 from . import polygon
 from .bounding import Bounder
-from .branch import CANDIDATES, Brancher
+from .branch import CANDIDATES, Brancher, farness
 from .pool import Nodes, Pool
 from .problem import Problem
 from .witnesses import Witnesses
@@ -89,9 +89,9 @@ class Expander:
         gains = ((parents.bound - nodes.bound) / distance).nan_to_num_(0.0).clamp_(0, 1).view(2, half)
         gain = gains.mean(0).lerp((gains + 1e-4).prod(0).sqrt(), 0.5)
         self.brancher.learn(choice[:half], (promise / distance)[:half], gain)
-        best = (gain * self.brancher.bonus[choice[:half]]).view(tries, count).argmax(0) * count + members[
-            :count
-        ]
+        best = (gain * self.brancher.bonus(choice, farness(parents.bound, cutoff))[:half]).view(
+            tries, count
+        ).argmax(0) * count + members[:count]
         if tries > 1:
             _pool_findings(nodes, nodes.bound <= cutoff, (2, tries, count))
         return nodes, torch.cat([best, best + half])

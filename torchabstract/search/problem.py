@@ -31,6 +31,8 @@ class Problem:
         self.outer = domain.outward(network.dtype)
         self.space = Space(self.outer, questions, self.device)
         self.witness_space = Space(self.domain, questions, self.device)
+        # Whether rounding to the model's dtype makes the proofs' domain noticeably wider than the witnesses'.
+        self.coarse = bool((self.space.step > 1.0001 * self.witness_space.step).any())
         network = as_sigmoid(network)
         self.goals = Goals(network, questions)
         self.generator = torch.Generator(self.device).manual_seed(0)

@@ -84,6 +84,10 @@ class Witnesses:
 
     def follow(self, pairs: Tensor, goal: Tensor) -> None:
         """Offer the maximisers of some relaxations, and keep the best as starts for the next hunt."""
+        problem = self.problem
+        if problem.coarse:
+            wider = problem.space.snap(pairs, problem.goals.question[goal], torch.float64)
+            self.reached = self.reached.maximum(problem.worst(self.estimate(wider, goal), goal))
         best = self._winners(self.offer(pairs, goal), goal)
         question = self.problem.goals.question[goal[best]]
         place = self.lead_count[question] % LEADS
