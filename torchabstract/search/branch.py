@@ -11,12 +11,12 @@ from .problem import Problem
 from .propagate import Propagation
 
 CANDIDATES = 6
-INPUT_BONUS = 2.0
+INPUT_BONUS = 1.6
 """Splitting an input also settles neurons further down the tree, which one step's gain does not show."""
 STEP_SHARE = 0.06
 """The part of all slack that is put down to the range of a step."""
-FAR = 6.0
-"""Beyond this many times the cutoff only input splits make headway, whatever one step gains."""
+FAR = 10.0
+"""Beyond this many times the cutoff only splits of x and x' make headway, whatever one step gains."""
 KINK_SHARE = 0.5
 TRUST = 0.5
 """The power to which a split's measured pay-off enters its score."""
@@ -50,13 +50,12 @@ class Brancher:
         blame = self._blame(per_width, gap, width[:n, :2], found) * 0.5
         score[:n, 0] = blame[:, 0] + blame[:, 1] * (1 - varies)
         score[:n, 1] = blame[:, 1]
-        score[:n, 2] = (
-            gap.sum((0, 1)) * (STEP_SHARE / far) * (width[:n, 2] / (box[:, :n, 2].abs().amax(0) + tiny))
-        )
+        score[:n, 2] = gap.sum((0, 1)) * STEP_SHARE * (width[:n, 2] / (box[:, :n, 2].abs().amax(0) + tiny))
         # Where no neuron has slack, what is left is integrality.
         score[:n].addcmul_(cost.abs().to(gap), width[:n], value=1e-4)
         possible[:n] = (box[1, :n] - box[0, :n] - 1e-13 * found.size[:n, None]).sign().clamp_(min=0)
         possible[:n, 1:] *= varies[:, None]
+        possible[:n, 2] *= far <= 1
 
         lower, upper = box[:, :, :2]
         depth = torch.minimum(-lower, upper).to(gap).clamp_(min=0).mul_(self.kinked[:, None])
@@ -86,14 +85,14 @@ class Brancher:
         members = blame.shape[1]
         if found.composed is not None:
             blame += (found.composed.to(gap) * per_width[later[0].rows, None]).sum(0)
-        elif not found.substituted:
-            blame *= (gap.sum(0) / gap[first.rows].sum(0)).nan_to_num_(0.0, 0.0).flatten()
         if found.substituted:
             by_member = blame.new_zeros(members, len(blame))
             for place, parts in found.substituted:
                 share = per_width.view(-1).index_select(0, place) * (place >= first.rows.stop * members)
                 by_member.index_add_(0, place % members, parts.to(gap).mul_(share[:, None]))
             blame += by_member.T
+        # The rest of a deep neuron's range comes from earlier neurons' slack, and so from the inputs too.
+        blame *= (gap.sum(0).flatten() / blame.sum(0)).nan_to_num_(1.0, 1.0).clamp_(min=1)
         return blame.view_as(width)
 
     def split(self, box: Tensor, choice: Tensor, upper_half: Tensor) -> None:
