@@ -188,3 +188,11 @@ def test_fingerprint_follows_the_function():
     others = [nudged, seeded(mlp).double(), *(seeded(MODELS[n]) for n in ("root_hook", "abs", "leaky"))]
     others += [seeded(lambda: between(F.gelu)), seeded(lambda: mlp(nn.GELU()))]
     assert len(same | {fingerprint(model) for model in others}) == 1 + len(others)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_frozen_script():
+    model, x = seeded(lambda: mlp(nn.BatchNorm1d(4), nn.ReLU())).eval(), points_of(BOX)
+    frozen = torch.jit.freeze(torch.jit.script(model))
+    assert_lowered_gives(lower(frozen, BOX), x, model(x).detach())
+    assert not hasattr(frozen, "training")

@@ -22,7 +22,8 @@ def device_of(model: nn.Module) -> torch.device:
 def _require_usable(model: nn.Module) -> None:
     if not isinstance(model, nn.Module):
         raise ModelError(
-            f"the model is a {type(model).__name__}; give an nn.Module, or ta.load(path) of a file"
+            f"the model is a {type(model).__name__}; give an nn.Module, or ta.load(path) of an ONNX or "
+            ".pt2 file. skl2onnx and Keras can write one"
         )
     for name, module in model.named_modules():
         scripted = isinstance(module, torch.jit.ScriptModule)
@@ -53,6 +54,8 @@ def borrowed(model: nn.Module) -> Iterator[None]:
         stack.enter_context(torch.jit.optimized_execution(False))  # fused kernels would pass unseen
         for module in model.modules():
             if isinstance(module, torch.jit.ScriptModule):  # keeps its state outside Python
+                if not hasattr(module, "training"):  # frozen: it has neither modes nor buffers
+                    continue
                 stack.callback(setattr, module, "training", module.training)
                 for buffer in module.buffers(recurse=False):
                     stack.callback(buffer.copy_, buffer.clone())
