@@ -4,6 +4,7 @@ import torch
 import torchabstract as ta
 from tests.analysis.models import by_hand, mlp
 from tests.capture.models import Apply
+from tests.search.oracles import after_rounds
 
 BOX = ta.Domain([0, 0, 0], [1, 1, 1], names=["a", "b", "c"])
 
@@ -58,4 +59,5 @@ def test_a_group_has_no_direction():
 
 def test_a_large_offset_does_not_make_an_input_constant():
     model = by_hand(([[1, 0.25, 0]], [1e12])).double()
-    assert ta.direction(model, BOX, ["b"], timeout=1)["b"].verdict != "constant"
+    found = ta.direction(model, BOX, ["b"], progress=after_rounds(50))["b"]
+    assert found.verdict != "constant" and found.fall.status == "loose"

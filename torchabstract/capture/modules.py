@@ -13,7 +13,9 @@ def _parameter(values: Tensor, dtype: torch.dtype) -> nn.Parameter:
 
 
 def _linear(weight: Tensor, bias: Tensor, dtype: torch.dtype) -> nn.Linear:
-    linear = nn.Linear(1, 1, device="meta")  # initialising a real one would draw random numbers
+    # Linear.__init__ draws random numbers, and on the meta device it makes an older torch import sympy.
+    linear = nn.Linear.__new__(nn.Linear)
+    nn.Module.__init__(linear)
     linear.out_features, linear.in_features = weight.shape
     linear.weight, linear.bias = _parameter(weight, dtype), _parameter(bias, dtype)
     return linear
@@ -22,7 +24,7 @@ def _linear(weight: Tensor, bias: Tensor, dtype: torch.dtype) -> nn.Linear:
 def _activation(slope: Tensor, dtype: torch.dtype) -> nn.Module:
     if not slope.any():
         return nn.ReLU()
-    prelu = nn.PReLU(len(slope), device="meta")
+    prelu = nn.PReLU(len(slope), device="cpu")
     prelu.weight = _parameter(slope, dtype)
     return prelu
 
@@ -37,7 +39,9 @@ def to_module(network: Network, dtype: torch.dtype) -> nn.Sequential:
             modules.append(_activation(layer.slope, dtype))
     if head := network.head:
         modules.append({"sigmoid": nn.Sigmoid(), "tanh": nn.Tanh(), "softmax": nn.Softmax(-1)}[head.kind])
-        if head.bias.any() or not torch.equal(head.weight, torch.eye(len(head.bias)).to(head.weight)):
+        if head.bias.any() or not torch.equal(
+            head.weight, torch.eye(len(head.bias), device=head.bias.device).to(head.weight)
+        ):
             modules.append(_linear(head.weight, head.bias, dtype))
     return nn.Sequential(*modules).eval()
 

@@ -54,8 +54,9 @@ class Search:
             refute
         ):  # Once `prove` is out of reach, all that is left to learn is whether this is.
             enough = torch.where(lower > prove, enough.clamp(min=refute), enough)
+        least = best + self.problem.floor
         done = (lower + offset > stop.refute) | (self.ceiling <= enough)
-        return (enough - self.problem.charge * 1.001).maximum(best).masked_fill(done, torch.inf)
+        return (enough - self.problem.charge * 1.001).maximum(least).masked_fill(done, torch.inf)
 
     def hunt(self, wanted: Tensor) -> None:
         """Look for better witnesses for those of the wanted questions that have had the fewest hunts."""

@@ -49,19 +49,22 @@ class Problem:
         root[1] += 2 * moved[:, None, None]
         self.root = root[:, torch.cat(kept)]
         self.fast = Chain(smaller.to(self._working_dtype()))
-        # What to add to a bound on the simplified network. A head's slope is at most scale·gain.
-        goals = self.goals
-        error = 2 * (goals.logit_rows.abs() @ moved[whole.logits]) * goals.scales * goals.gain
-        self.charge = self.worst(error[goals.objective])
+        # What to add to a bound on the simplified network, and the gap that rounding margins leave open.
+        self.charge = self._on_output(2 * moved[whole.logits])
+        self.floor = self._on_output(32 * whole.gamma * root[:, whole.logits, :2].abs().amax((0, 2, 3)))
         used = network.layers[0].weight.any(0)[self.space.columns]
         self.still = ~(self.space.reach() * used).any(0)  # questions whose value is exactly 0
+
+    def _on_output(self, errors: Tensor) -> Tensor:
+        """What errors in the logits can add to each question. A head's slope is at most scale·gain."""
+        goals = self.goals
+        return self.worst(((goals.logit_rows.abs() @ errors) * goals.scales * goals.gain)[goals.objective])
 
     def worst(self, values: Tensor, goal: Tensor | None = None) -> Tensor:
         """For each question, the largest of its goals' values."""
         question = self.goals.question if goal is None else self.goals.question[goal]
-        return values.new_full((len(self.questions),), -torch.inf).scatter_reduce_(
-            0, question, values, "amax"
-        )
+        nothing = values.new_full((len(self.questions),), -torch.inf)
+        return nothing.scatter_reduce_(0, question, values, "amax")
 
     def change_within(self, deltas: Tensor, row: Tensor) -> Tensor:
         """A bound on objectives from bounds (2, m, batch) on the logits' δ."""
@@ -96,10 +99,8 @@ class Problem:
             gain = (gain * stage.slope.abs().clamp(min=1).T) @ stage.magnitude
         columns, steps = space.columns, space.reach()
         total = (gain[goals.objective, columns[:, goals.question]] * steps[:, goals.question]).sum(0)
-        spread = (goals.logit_rows.abs() @ self.root[:, self.chain.logits, 2, 0].abs().amax(0))[
-            goals.objective
-        ]
-        return total.fmin(spread) * (1 + self.chain.gamma) + TINY
+        spread = goals.logit_rows.abs() @ self.root[:, self.chain.logits, 2, 0].abs().amax(0)
+        return total.fmin(spread[goals.objective]) * (1 + self.chain.gamma) + TINY
 
     def _working_dtype(self) -> torch.dtype:
         """float32 for the heuristics, unless the ranges are too extreme or too narrow for it."""
