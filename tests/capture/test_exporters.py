@@ -18,10 +18,13 @@ from torch import nn
 
 import torchabstract as ta
 from tests.capture.graphs import assert_loads_as_it_runs, saved
-from tests.capture.zoo import BOX, GRID, MODELS, assert_lowered_gives, mlp, needs_torch_2_9, points_of, seeded
+from tests.capture.zoo import BOX, GRID, MODELS, assert_lowered_gives, mlp, points_of, seeded
 from torchabstract.capture import lower
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+needs_torch_2_9 = pytest.mark.skipif(
+    torch.__version__ < "2.9", reason="an older torch pickles .pt2 files, and its dynamo exporter fails here"
+)
 
 PARTS = "leaky prelu relu6 clamp norm_before no_bias scalers residual slices reshapes layer_hook weight_norm"
 PARTS += " conv padded_pool global_pool conv1d embedding"

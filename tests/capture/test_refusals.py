@@ -11,7 +11,7 @@ from torch import nn
 
 import torchabstract as ta
 from tests.capture.models import Apply
-from tests.capture.zoo import BOX, GRID, MODELS, between, mlp, needs_torch_2_9, seeded
+from tests.capture.zoo import BOX, GRID, MODELS, between, mlp, seeded
 from torchabstract.capture import fingerprint, limits, lower
 
 
@@ -166,7 +166,6 @@ def test_limits(monkeypatch):
         lower(mlp(), BOX)
 
 
-@needs_torch_2_9
 def test_lowering_imports_nothing_heavy():
     script = (
         "import sys, torch, torchabstract as ta; ta.trace(torch.nn.Linear(2, 1));"

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import pytest
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -13,11 +12,6 @@ from torchabstract.capture import Lowered
 from torchabstract.domain import Domain
 
 WIDTH = 4
-needs_torch_2_9 = pytest.mark.skipif(
-    torch.__version__ < "2.9",
-    reason="an older torch pickles .pt2 files, exports less and imports sympy sooner",
-)
-
 BOX = Domain([-2.0, -1.0, 0.0, -9.0], [2.0, 3.0, 0.5, 9.0])
 GRID = Domain([0, 0, 0, 0], [3, 2, 1, 3], integer=[True] * WIDTH)
 

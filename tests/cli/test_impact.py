@@ -10,7 +10,6 @@ import pytest
 from click.testing import CliRunner
 
 import torchabstract as ta
-from tests.capture.zoo import needs_torch_2_9
 from tests.cli.linear import write_model
 from torchabstract.cli import console, main
 
@@ -196,7 +195,6 @@ def imported(*arguments):
     return {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
 
 
-@needs_torch_2_9
 def test_heavy_packages_are_imported_only_where_they_are_needed():
     assert not {"torch", "numpy", "rich"} & imported("--help")
     modules = imported("impact", *BOX.split(), "--html", "r.html")
