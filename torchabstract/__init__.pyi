@@ -19,14 +19,14 @@ from .passes import difference as difference
 from .passes import overapproximate as overapproximate
 from .passes import underapproximate as underapproximate
 from .question import Status as Status
-from .report import Entry as Entry
-from .report import Report as Report
-from .report import Significance as Significance
 from .reduction import BudgetError as BudgetError
 from .reduction import Certificate as Certificate
 from .reduction import Check as Check
 from .reduction import Reduction as Reduction
 from .reduction import check as check
 from .reduction import reduce as reduce
+from .report import Entry as Entry
+from .report import Report as Report
+from .report import Significance as Significance
 
 __version__: str
