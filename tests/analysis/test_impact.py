@@ -66,6 +66,7 @@ def test_a_tent_between_two_integers_has_no_impact():
     tent = by_hand(([[1], [1]], [0, -0.5]), ([[2, -4]], [0]))
     assert ta.impact(tent, ta.Domain.binary(1))[0].upper < 1e-9
     assert ta.impact(tent, ta.Domain([0], [1]))[0].lower > 0.99
+    assert "relaxes integers" in ta.impact(tent, ta.Domain.binary(1), method="abstraction").notes[0]
 
 
 def test_a_one_hot_group_is_one_entry():

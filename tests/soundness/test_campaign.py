@@ -6,7 +6,7 @@ from torchabstract.search import polygon, propagate
 from torchabstract.search.relaxation import Relaxation
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 2239, 2615])
 def test_random_models_give_no_violation(seed):
     assert check(seed)[1] == []
 

@@ -9,6 +9,7 @@ from ..errors import ArgumentError
 from ..question import Answer
 
 _SOLVERS_WORD = "The upper bounds rest on {}'s own tolerances; torchabstract has not proved them."
+_RELAXED = "This method relaxes integers among {} to real ranges and ignores step limits, so it may be loose."
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Method:
     module: str
     options: tuple[tuple[str, Any], ...] = ()
     notes: tuple[str, ...] = ()
+    relaxes: str = ""  # what it ignores of a domain with integers, one-hot groups or step limits
 
     @property
     def is_search(self) -> bool:
@@ -28,8 +30,10 @@ class Method:
 
 METHODS = {
     "search": Method("search"),
-    "abstraction": Method("solvers.abstraction"),
-    "marabou": Method("solvers.marabou", notes=(_SOLVERS_WORD.format("Marabou"),)),
+    "abstraction": Method("solvers.abstraction", relaxes=_RELAXED.format("the varied inputs")),
+    "marabou": Method(
+        "solvers.marabou", notes=(_SOLVERS_WORD.format("Marabou"),), relaxes=_RELAXED.format("all inputs")
+    ),
     "milp": Method("solvers.milp", notes=(_SOLVERS_WORD.format("HiGHS"),)),
     "milp:gurobi": Method("solvers.milp", (("backend", "gurobi"),), (_SOLVERS_WORD.format("Gurobi"),)),
 }

@@ -47,6 +47,8 @@ class Study:
         self.method_name, self.method = method, method_named(method)
         self._witness: tuple[Tensor, Tensor] | None = None
         self.notes = list(self.method.notes)
+        if self.method.relaxes and (domain.integer | domain.step.isfinite()).any():
+            self.notes.append(self.method.relaxes)
         self.lowered = lower(model, domain, logits=logits)
         if (head := self.lowered.network.head) and not self.method.is_search:
             self.notes.append(

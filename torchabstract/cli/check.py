@@ -17,7 +17,7 @@ from .paths import InputFile, claim
 @click.option(
     "--reduced",
     metavar="FILE",
-    type=InputFile(),
+    type=InputFile(model=True),
     help="Its reduced model.  [default: small.onnx for small.certificate.json]",
 )
 @click.option("--max-error", type=options.Amount(), help="Fail if the certificate claims more than this.")
@@ -89,7 +89,8 @@ def _certificate(
 
     certificate = Certificate.load(path)
     if reduced is None:
-        reduced = f"{path.removesuffix(SUFFIX)}.onnx"
+        stem = path.removesuffix(SUFFIX)
+        reduced = stem if stem.endswith(".onnx.gz") else f"{stem}.onnx"
         if not Path(reduced).exists():
             raise ArgumentError(f"there is no {reduced}; name the reduced model with --reduced FILE")
         claim(reduced, "the reduced model", written=False)

@@ -11,13 +11,19 @@ from .problem import Problem
 LEADS = 4
 
 
-def proved_change(network: Network, pairs: Tensor, rows: Tensor) -> Tensor:
-    """A lower bound in exact arithmetic on rows·(f(x) − f(x')), for pairs (batch, 2, n), rows (batch, m)."""
+def output_changes(network: Network, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    """f(x) − f(x') for pairs (batch, 2, n), and a bound on its error that also covers a weighted sum."""
     lower, upper = network.output_interval(pairs, pairs)
     values, error = (lower + upper) / 2, (upper - lower) / 2
-    error = error + 2 * UNIT * (rows.shape[1] + 4) * (values.abs() + error)
-    change = (rows * (values[:, 0] - values[:, 1])).sum(1) - (rows.abs() * error.sum(1)).sum(1)
-    return torch.where((pairs[:, 0] == pairs[:, 1]).all(1), 0.0, change)
+    error = error + 2 * UNIT * (network.n_outputs + 4) * (values.abs() + error)
+    same = (pairs[:, 0] == pairs[:, 1]).all(1, keepdim=True)
+    return (values[:, 0] - values[:, 1]).masked_fill_(same, 0), error.sum(1).masked_fill_(same, 0)
+
+
+def proved_change(network: Network, pairs: Tensor, rows: Tensor) -> Tensor:
+    """A lower bound in exact arithmetic on rows·(f(x) − f(x')), with a row for each pair."""
+    change, error = output_changes(network, pairs)
+    return (rows * change).sum(1) - (rows.abs() * error).sum(1)
 
 
 class Witnesses:
@@ -33,6 +39,7 @@ class Witnesses:
         self.lower = torch.zeros_like(problem.charge).masked_fill_(filled, -torch.inf)
         self.reached = self.lower.clone()  # no bound on the question can fall below this
         self.goal = problem.goals.first.clone()
+        self._signed = filled.new_tensor([question.signed for question in problem.questions])
         self._found = torch.zeros_like(filled)
         with torch.inference_mode(False):  # These leave the search.
             self._same, self._pairs = problem.samples[0].repeat(2, 1), self.lower.new_empty(count, 2, n)
@@ -40,8 +47,7 @@ class Witnesses:
         self._lead_goal, self.lead_count = self.goal.new_zeros(count, LEADS), torch.zeros_like(self.goal)
         if len(goal := self.goal[filled]):
             self.record(self._same.T[:, :, None].expand(-1, -1, len(goal)), goal)
-            signed = filled.new_tensor([question.signed for question in problem.questions])
-            self.lower = torch.where(signed, self.lower, self.lower.clamp(min=0))
+            self.lower = torch.where(self._signed, self.lower, self.lower.clamp(min=0))
 
     def best(self, which: Tensor) -> Tensor:
         return torch.where(self._found[which, None, None], self._pairs[which], self._same).permute(2, 1, 0)
@@ -106,9 +112,22 @@ class Witnesses:
 
     def record(self, pairs: Tensor, goal: Tensor) -> None:
         """Keep each pair, at most one for a question, that is proved to beat the best so far."""
-        problem = self.problem
-        pairs, question = self.snap(pairs, goal).permute(2, 1, 0), problem.goals.question[goal]
-        value = proved_change(problem.network, pairs, problem.goals.output_row(goal).T)
+        problem, goals = self.problem, self.problem.goals
+        pairs, question = self.snap(pairs, goal).permute(2, 1, 0), goals.question[goal]
+        # A pair found for one goal may do more for another goal of its question.
+        change, error = output_changes(problem.network, pairs)
+        change, error = change @ goals.output_rows.T, error @ goals.output_rows.abs().T
+        values = torch.where(self._signed[question, None], change, change.abs()) - error
+        place = (
+            torch.arange(len(goals.output_rows), device=goal.device)
+            - goals.objective[goals.first[question], None]
+        )
+        own = (place >= 0) & (place < goals.counts[question, None])
+        value = values.masked_fill_(~own, -torch.inf).amax(1)
+        goal = (
+            goals.first[question]
+            + place.gather(1, change.masked_fill_(~own, -torch.inf).argmax(1, True))[:, 0]
+        )
         better = value > self.lower[question]
         question = question[better]
         self.lower[question], self.goal[question] = value[better], goal[better]
