@@ -190,3 +190,13 @@ def test_the_search_ends_where_the_dtype_keeps_the_interval_open():
     domain = ta.Domain([1.1, 1.1], [1.7, 1.7])
     report = ta.impact(mlp(2, 8, 1).bfloat16(), domain, timeout=None, progress=after_rounds(200))
     assert {entry.status for entry in report} <= {"closed", "loose"}
+
+
+def test_the_number_of_threads_is_restored():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        ta.impact(mlp(3, 8, 1), UNIT_BOX)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..domain import Domain
 from ..network import Network
 from ..question import Answer, Question, Status, Stop, output_rows
-from . import exhaustive
+from . import budget, exhaustive
 from .chain import Chain
 from .driver import Progress, Search
 from .problem import Problem, root_box
@@ -22,7 +22,7 @@ from .witnesses import proved_change
 
 @contextmanager
 def _plain(network: Network) -> Iterator[None]:
-    with torch.inference_mode(), torch.autocast(network.device.type, enabled=False):
+    with torch.inference_mode(), torch.autocast(network.device.type, enabled=False), budget.threads(network):
         yield
 
 

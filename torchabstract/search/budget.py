@@ -1,11 +1,31 @@
-"""How much work goes into one batch, and how much memory into the open subproblems."""
+"""How much work goes into one batch, on how many threads, and how much memory the pool gets."""
+
+import functools
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
+from threadpoolctl import ThreadpoolController
 
+from ..network import Network
 from .chain import Chain
 
 BYTES_PER_ROW = 4000
 """Working memory for one input or neuron of one subproblem, generously."""
+
+THREADED_WEIGHTS = 250_000
+
+_thread_pools = functools.cache(ThreadpoolController)
+
+
+def threads(network: Network) -> AbstractContextManager[object]:
+    """Keep a small network on one core, where its batches stay in the cache. More threads slow it down.
+
+    OpenMP keeps this limit for the calling thread only, and torch's own setting is not touched.
+    """
+    large = sum(layer.weight.numel() for layer in network.layers) >= THREADED_WEIGHTS
+    if large or network.device.type != "cpu" or torch.get_num_threads() == 1:
+        return nullcontext()
+    return _thread_pools().limit(limits=1, user_api="openmp")
 
 
 def _free(device: torch.device) -> int:

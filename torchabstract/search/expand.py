@@ -89,9 +89,8 @@ class Expander:
         gains = ((parents.bound - nodes.bound) / distance).nan_to_num_(0.0).clamp_(0, 1).view(2, half)
         gain = gains.mean(0).lerp((gains + 1e-4).prod(0).sqrt(), 0.5)
         self.brancher.learn(choice[:half], (promise / distance)[:half], gain)
-        best = (gain * self.brancher.bonus(choice, farness(parents.bound, cutoff))[:half]).view(
-            tries, count
-        ).argmax(0) * count + members[:count]
+        merit = gain * self.brancher.bonus(choice, farness(parents.bound, cutoff))[:half]
+        best = merit.view(tries, count).argmax(0) * count + members[:count]
         if tries > 1:
             _pool_findings(nodes, nodes.bound <= cutoff, (2, tries, count))
         return nodes, torch.cat([best, best + half])
