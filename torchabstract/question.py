@@ -37,6 +37,16 @@ class Question:
     fill: Tensor | None = None  # (len(columns),), float64
     signed: bool = False
 
+    @property
+    def ordered(self) -> bool:
+        """Whether x ≥ x' is taken on its column. The two signs of the output then cover the other order."""
+        return len(self.columns) == 1 and self.fill is None
+
+    @property
+    def two_sided(self) -> bool:
+        """Whether both signs need a search. Swapping x and x' gives the other, unless their roles differ."""
+        return not self.signed and (self.ordered or self.fill is not None)
+
 
 @dataclass(frozen=True, eq=False)
 class Answer:

@@ -61,7 +61,7 @@ def test_nan_in_the_neuron_bounds_proves_nothing_false(reached, monkeypatch):
         return propagate(chain, space, box, *args, **options)
 
     monkeypatch.setattr(bounding, "propagate", poisoned)
-    monkeypatch.setattr("torchabstract.search.driver.Search.hunt", lambda *_: None)
+    monkeypatch.setattr("torchabstract.search.driver.Search.hunt", lambda *_: 1)
     assert reached <= solve(Stop(math.inf, prove=0.99 * reached)).upper < math.inf
 
 

@@ -5,6 +5,8 @@ import math
 
 import torch
 
+from tests.capture.models import all_points
+from tests.search.oracles import enumerated
 from torchabstract.domain import Domain, OneHot
 from torchabstract.network import Layer, Network
 from torchabstract.question import Question
@@ -27,23 +29,7 @@ def random_network(widths, generator, slopes=(0.0,)):
 
 
 def enumerate_answer(network, domain, question):
-    ranges = [range(int(low), int(high) + 1) for low, high in zip(domain.lower, domain.upper, strict=True)]
-    points = torch.tensor(list(itertools.product(*ranges)), dtype=torch.float64)
-    points = points[domain.contains(points)]
-    columns = list(question.columns)
-    if question.fill is None:
-        x, other = points.repeat_interleave(len(points), 0), points.repeat(len(points), 1)
-        reach = torch.zeros(len(domain), dtype=torch.float64)
-        reach[columns] = domain.step[columns]
-        allowed = ((x - other).abs() <= reach).all(1)
-        if question.signed and len(columns) == 1:
-            allowed &= (x >= other).all(1)
-        x, other = x[allowed], other[allowed]
-    else:
-        x, other = points, points.clone()
-        other[:, columns] = question.fill
-    change = (network(x) - network(other)) @ question.outputs.T
-    return float((change if question.signed else change.abs()).max())
+    return enumerated(network, all_points(domain), domain, question)
 
 
 def random_case(seed):

@@ -52,7 +52,7 @@ def blind_bound(network, domain, question, target, rounds):
     with (
         patch.object(Witnesses, "offer", lambda self, pairs, goal: goal.double()),
         patch.object(exhaustive, "worthwhile", lambda *_: False),
-        patch("torchabstract.search.driver.Search.hunt", lambda *_: None),
+        patch("torchabstract.search.driver.Search.hunt", lambda *_: 1),
     ):
         stop = Stop(math.inf, rtol=0.0, prove=target)
         return search.solve(network, domain, [question], stop, progress=after_rounds(rounds))[0].upper

@@ -26,8 +26,7 @@ def _work(
 ) -> tuple[int, list[Answer]]:
     # Monotonic clocks differ between machines, so the deadline travels as a time of day.
     stop = replace(stop, deadline=time.monotonic() + ends - time.time())
-    extra = {"known": known} if method.is_search else {}
-    return share, method.load()(network, domain, questions, stop, **extra)
+    return share, method.solve(network, domain, questions, stop, known)
 
 
 def several_workers(n_jobs: int) -> bool:

@@ -1,12 +1,15 @@
 """The ways to answer a question, and what a report must say about each."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from .. import search
+from ..domain import Domain
 from ..errors import ArgumentError
-from ..question import Answer
+from ..network import Network
+from ..question import Answer, Question, Stop
 
 _SOLVERS_WORD = "The upper bounds rest on {}'s own tolerances; torchabstract has not proved them."
 _RELAXED = "This method relaxes integers among {} to real ranges and ignores step limits, so it may be loose."
@@ -23,9 +26,20 @@ class Method:
     def is_search(self) -> bool:
         return self.module == "search"
 
-    def load(self) -> Callable[..., list[Answer]]:
-        solve = import_module(f"..{self.module}", __package__).solve
-        return lambda *args, **extra: solve(*args, **dict(self.options), **extra)
+    def solve(
+        self,
+        network: Network,
+        domain: Domain,
+        questions: Sequence[Question],
+        stop: Stop,
+        known: list[Answer] | None = None,
+        progress: search.Progress | None = None,
+    ) -> list[Answer]:
+        """Only the search starts from known answers and reports its progress."""
+        if self.is_search:
+            return search.solve(network, domain, questions, stop, known=known, progress=progress)
+        solver = import_module(f"..{self.module}", __package__)
+        return solver.solve(network, domain, list(questions), stop, **dict(self.options))
 
 
 METHODS = {

@@ -104,10 +104,8 @@ class Study:
         widened = known and [replace(answer, upper=answer.upper + 2 * drift) for answer in known]
         if len(questions) > 1 and several_workers(self.n_jobs):
             answers = solve_in_parallel(self.method, *problem, inner, self.n_jobs, widened, progress)
-        elif self.method.is_search:
-            answers = search.solve(*problem, inner, known=widened, progress=progress)
         else:
-            answers = self.method.load()(*problem, inner)
+            answers = self.method.solve(*problem, inner, widened, progress)
         results = []
         for i, (question, answer) in enumerate(zip(questions, answers, strict=True)):
             low, high, witness = answer.lower, answer.upper, answer.witness

@@ -95,9 +95,7 @@ class Removal:
         known: list[Answer] | None = None,
         progress: search.Progress | None = None,
     ) -> list[Answer]:
-        if self.study.method.is_search:
-            return search.solve(self.network, self.domain, questions, stop, known=known, progress=progress)
-        return self.study.method.load()(self.network, self.domain, list(questions), stop)
+        return self.study.method.solve(self.network, self.domain, questions, stop, known, progress)
 
     def pair(self, x: Tensor) -> Tensor:
         """A point of the user's domain as a starting witness for the methods."""

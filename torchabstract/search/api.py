@@ -102,7 +102,7 @@ def replay(network: Network, domain: Domain, question: Question, pair: Tensor) -
         pair = pair.to(space.lower)
         if (
             not question.signed
-            and space.ordered[0]
+            and question.ordered
             and pair[0, question.columns[0]] < pair[1, question.columns[0]]
         ):
             pair = pair.flip(0)

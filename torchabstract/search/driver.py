@@ -36,7 +36,7 @@ class Search:
         self.tree = Tree(problem, self.witnesses, self.batch)
         self.ceiling = torch.full_like(self.witnesses.lower, torch.inf).masked_fill(problem.still, 0)
         self.hunts = torch.zeros_like(self.witnesses.lower)
-        self.wait, self.patience = 0.0, PATIENCE  # wait: batches of the tree until the next hunt
+        self.patience = PATIENCE
 
     def resume(self, known: list[Answer]) -> None:
         self.witnesses.adopt([answer.witness for answer in known])
@@ -50,16 +50,18 @@ class Search:
         enough = best + 0.995 * (stop.rtol * (best + offset).abs() + stop.atol)
         prove, refute = (x - offset - 1e-12 * (abs(x) + abs(offset)) for x in (stop.prove, stop.refute))
         enough.clamp_(min=prove)
-        if math.isfinite(
-            refute
-        ):  # Once `prove` is out of reach, all that is left to learn is whether this is.
+        # Once `prove` is out of reach, all that is left to learn is whether `refute` is.
+        if math.isfinite(refute):
             enough = torch.where(lower > prove, enough.clamp(min=refute), enough)
         least = best + self.problem.floor
         done = (lower + offset > stop.refute) | (self.ceiling <= enough)
         return (enough - self.problem.charge * 1.001).maximum(least).masked_fill(done, torch.inf)
 
-    def hunt(self, wanted: Tensor) -> None:
-        """Look for better witnesses for those of the wanted questions that have had the fewest hunts."""
+    def hunt(self, wanted: Tensor) -> float:
+        """Look for better witnesses for those of the wanted questions that have had the fewest hunts.
+
+        Returns how many batches the tree should get before the next hunt.
+        """
         waiting, room = int(wanted.sum()), max(2 * self.batch, min(256, 8 * self.batch))
         # Hunts start small, so that an easy question does not wait for them.
         rounds = min(int(self.hunts[wanted].min()), 10)
@@ -71,19 +73,13 @@ class Search:
         self.hunts[which] += 1
         gained = (self.witnesses.lower[which] - before > 0.002 * before.abs()).any()
         self.patience = PATIENCE if gained else min(2 * self.patience, MOST_PATIENCE)
-        # Every question gets a first witness before the tree takes its turn.
-        first_round = bool((self.hunts[wanted] == 0).any())
-        self.wait = (
-            0
-            if first_round
-            else self.patience
-            * steps
-            * (1 + self.problem.space.discrete)
-            / 80
-            * (0.5 + count * starts / (2 * self.batch))
-        )
+        if (self.hunts[wanted] == 0).any():  # Every question gets a first witness before the tree's turn.
+            return 0
+        size = 0.5 + count * starts / (2 * self.batch)
+        return self.patience * steps * (1 + self.problem.space.discrete) / 80 * size
 
     def run(self, progress: Progress | None = None) -> list[Answer]:
+        wait = 0.0
         while True:
             cutoff = self.cutoff()
             counts = self.tree.prune(cutoff)
@@ -94,11 +90,10 @@ class Search:
                 return self.answers(Status.INTERRUPTED, counts)
             if not len(self.tree.pool) or self.stop.remaining() <= 0:
                 return self.answers(Status.TIMEOUT, counts)
-            if self.wait <= 0:
-                self.wait = 1
-                self.hunt(counts > 0)
+            if wait <= 0:
+                wait = self.hunt(counts > 0)
             else:
-                self.wait -= self.tree.grow(cutoff, counts)
+                wait -= self.tree.grow(cutoff, counts)
 
     def answers(self, unfinished: Status, counts: Tensor) -> list[Answer]:
         """`unfinished` is the status of a question that is not closed and has subproblems left."""

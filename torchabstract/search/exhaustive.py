@@ -10,7 +10,6 @@ from torch import Tensor
 from ..domain import Domain
 from ..network import TINY, UNIT, Network, activate
 from ..question import Answer, Question, Status, Stop
-from .space import is_ordered
 from .witnesses import proved_change
 
 MAX_VALUES, MAX_AXIS, BLOCK = 1 << 23, 1 << 12, 1 << 16
@@ -31,7 +30,7 @@ def worthwhile(network: Network, domain: Domain, questions: Sequence[Question], 
     exact = (domain.lower.to(network.dtype) == domain.lower) & (size * torch.finfo(network.dtype).eps <= 1)
     if not (exact & ((width == 0) | (domain.integer & (domain.step >= width)))).all():
         return False
-    if any(question.signed and is_ordered(question) for question in questions):
+    if any(question.signed and question.ordered for question in questions):
         return False
     counts = width + 1
     if any(len(group.columns) ** 2 > BLOCK for group in domain.one_hot.values()):

@@ -8,7 +8,6 @@ from torch import Tensor
 from ..errors import ArgumentError
 from ..network import UNIT, Head, Network
 from ..question import Question
-from .space import is_ordered
 
 MAX_GOALS = 4_000_000
 MAX_ROW_ENTRIES = 30_000_000
@@ -29,13 +28,13 @@ class Goals:
         spans: dict[tuple[int, bool], tuple[int, int]] = {}
         chosen = []
         for question in questions:
-            # Swapping x and x' flips the sign, unless an order or a fill value tells them apart.
-            both = not question.signed and (is_ordered(question) or question.fill is not None)
-            key = (id(question.outputs), both)
+            key = (id(question.outputs), question.two_sided)
             if key not in spans:
                 rows = question.outputs.to(device, torch.float64)
                 start = sum(len(table[0]) for table in tables)
-                tables.append(_objectives(self.head, torch.cat([rows, -rows]) if both else rows))
+                tables.append(
+                    _objectives(self.head, torch.cat([rows, -rows]) if question.two_sided else rows)
+                )
                 spans[key] = (start, len(tables[-1][0]))
             chosen.append(spans[key])
         _limit(sum(count for _, count in chosen), MAX_GOALS)

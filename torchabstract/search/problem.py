@@ -28,8 +28,8 @@ class Problem:
         self.network, self.questions, self.device = network, questions, network.device
         self.deadline = deadline
         self.domain = domain.inward(network.dtype)
-        self.outer = domain.outward(network.dtype)
-        self.space = Space(self.outer, questions, self.device)
+        outer = domain.outward(network.dtype)
+        self.space = Space(outer, questions, self.device)
         self.witness_space = Space(self.domain, questions, self.device)
         # Whether rounding to the model's dtype makes the proofs' domain noticeably wider than the witnesses'.
         self.coarse = bool((self.space.step > 1.0001 * self.witness_space.step).any())
@@ -40,7 +40,7 @@ class Problem:
         logits = network.logits(self.samples)
 
         whole = Chain(network)
-        root = root_box(whole, self.outer, questions, deadline)
+        root = root_box(whole, outer, questions, deadline)
         boxes = [root[:, rows] for rows in (whole.inputs, *(stage.rows for stage in whole.stages))]
         spread = (logits.amax(0) - logits.amin(0)).clamp(min=TINY)
         smaller, kept, moved = simplify(network, boxes, spread)

@@ -34,7 +34,7 @@ class Space:
         self.columns = torch.tensor(columns, device=device).T
         self.fill, self.counted = self.lower.new_tensor(fills).T, self.lower.new_tensor(counted).T
         self.filled = self.lower.new_tensor([question.fill is not None for question in questions])
-        self.ordered = self.lower.new_tensor([is_ordered(question) for question in questions])
+        self.ordered = self.lower.new_tensor([question.ordered for question in questions])
 
     def __len__(self) -> int:
         return len(self.lower)
@@ -107,11 +107,6 @@ class Space:
             self.simplices.repair(x, other)
         other.lerp_(self._spread(self.fill[:, which], which), self.pinned(which))
         return torch.stack([x, other], 1)
-
-
-def is_ordered(question: Question) -> bool:
-    """Whether x ≥ x' on the question's column. The two signs of the output then cover the other order."""
-    return len(question.columns) == 1 and question.fill is None
 
 
 def require_whole_groups(domain: Domain, questions: Sequence[Question]) -> None:

@@ -29,18 +29,13 @@ class Formulation:
     change: Affine  # f(x) − f(x')
 
 
-def is_ordered(question: Question) -> bool:
-    """Whether x ≥ x' is assumed on the question's column."""
-    return len(question.columns) == 1 and question.fill is None
-
-
 def input_bounds(domain: Domain, question: Question) -> tuple[Tensor, Tensor]:
     """Lower and upper of shape (3, n_inputs): x, x' and x − x'."""
     columns = list(question.columns)
     lower, upper = (torch.stack([end, end, torch.zeros_like(end)]) for end in (domain.lower, domain.upper))
     if question.fill is None:
         reach = torch.minimum(domain.upper - domain.lower, domain.step)[columns]
-        lower[2, columns], upper[2, columns] = (0.0 if is_ordered(question) else -reach), reach
+        lower[2, columns], upper[2, columns] = (0.0 if question.ordered else -reach), reach
     else:
         for end in (lower, upper):
             end[1, columns] = question.fill.cpu()

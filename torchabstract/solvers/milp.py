@@ -16,7 +16,7 @@ from ..network import Network
 from ..question import Answer, Question, Status, Stop
 from . import backends
 from .child import Child
-from .formulation import Bounds, Formulation, formulate, interval_bounds, is_ordered
+from .formulation import Bounds, Formulation, formulate, interval_bounds
 from .turns import first_answers, improve_all, in_turns, share
 
 Backend = Literal["highs", "gurobi"]
@@ -106,10 +106,9 @@ def optimize(
 
 
 def _directions(question: Question) -> Tensor:
-    """The rows to maximise. Swapping x and x' gives the other sign, unless they play different roles."""
+    """The rows to maximise."""
     rows = question.outputs.cpu()
-    two_sided = not question.signed and (is_ordered(question) or question.fill is not None)
-    return torch.cat([rows, -rows]) if two_sided else rows
+    return torch.cat([rows, -rows]) if question.two_sided else rows
 
 
 def _ceilings(rows: Tensor, bounds: Bounds, relational: bool) -> list[float]:
@@ -154,7 +153,7 @@ def _pair(form: Formulation, domain: Domain, question: Question, solution: NDArr
         pair = torch.from_numpy(np.stack([point.at(solution) for point in form.pair]))
     x, other = pair.round().where(domain.integer, pair).clamp(domain.lower, domain.upper)
     step = domain.step.floor().where(domain.integer, domain.step)
-    other = other.clamp(x - step, x if is_ordered(question) else x + step)
+    other = other.clamp(x - step, x if question.ordered else x + step)
     if question.fill is not None:
         other[list(question.columns)] = question.fill.cpu()
     return torch.stack([x, other])
