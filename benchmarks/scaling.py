@@ -14,6 +14,7 @@ from multiprocessing import get_context
 import torch
 
 from torchabstract import Domain
+from torchabstract.budget import Budget
 from torchabstract.network import Layer, Network
 from torchabstract.question import Question, Stop, output_rows
 from torchabstract.search.driver import Search
@@ -41,7 +42,7 @@ def measure(sizes: list[int], seconds: float, device: str) -> str:
     start = time.monotonic()
     with torch.inference_mode():
         search = Search(
-            Problem(network, domain, [question], start + seconds), Stop(start + seconds, rtol=0.0)
+            Problem(network, domain, [question], start + seconds), Stop(Budget.of(seconds), rtol=0.0)
         )
         search.run()
     spent, count = time.monotonic() - start, search.tree.bounded

@@ -1,14 +1,14 @@
 """What every method is asked and what it answers."""
 
 import math
-import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .budget import Budget
 from .errors import ArgumentError
 
 
@@ -30,12 +30,17 @@ class Question:
     x lies in the domain. So does x', within the step limits of x, unless `fill` is given: then x' equals
     `fill` on `columns`, and neither integrality, one-hot groups nor step limits bind it there.
     `signed` drops the absolute value; for one column without `fill` it also takes x ≥ x' on that column.
+    `within` replaces the domain's ranges, and `atol`, `prove` and `refute` replace the Stop's.
     """
 
     columns: tuple[int, ...]
     outputs: Tensor  # (rows, n_outputs), float64
     fill: Tensor | None = None  # (len(columns),), float64
     signed: bool = False
+    within: Tensor | None = None  # (2, n_inputs), float64: lower ends, then upper ends
+    atol: float | None = None
+    prove: float | None = None
+    refute: float | None = None
 
     @property
     def ordered(self) -> bool:
@@ -62,14 +67,26 @@ class Answer:
 class Stop:
     """When a method may stop working on a question."""
 
-    deadline: float  # on the clock of time.monotonic()
+    budget: Budget
     rtol: float = 0.01
     atol: float = 0.0
     prove: float = -math.inf  # it is enough to show upper ≤ prove
     refute: float = math.inf  # it is enough to show lower > refute
 
-    def remaining(self) -> float:
-        return self.deadline - time.monotonic()
+    def of(self, question: Question) -> "Stop":
+        """With the question's own levels, where it has any."""
+        if question.atol is None and question.prove is None and question.refute is None:
+            return self
+        return replace(
+            self,
+            atol=self.atol if question.atol is None else question.atol,
+            prove=self.prove if question.prove is None else question.prove,
+            refute=self.refute if question.refute is None else question.refute,
+        )
+
+    def share(self, fraction: float, *, least: float = 0.0) -> "Stop":
+        """The same levels with a share of the budget."""
+        return replace(self, budget=self.budget.share(fraction, least=least))
 
     def status(self, lower: float, upper: float, otherwise: Status = Status.TIMEOUT) -> Status:
         if upper <= lower + self.rtol * abs(lower) + self.atol:

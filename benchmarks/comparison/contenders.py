@@ -9,11 +9,11 @@ from importlib.util import find_spec
 
 import torchabstract as ta
 from torchabstract import search
+from torchabstract.budget import Budget
 from torchabstract.question import Stop
 from torchabstract.solvers import backends, marabou, milp
 from torchabstract.solvers.abstraction import Peak
 from torchabstract.solvers.child import Child
-from torchabstract.solvers.turns import share
 
 from .cases import Case
 from .runs import RTOL, Run
@@ -22,7 +22,7 @@ Contender = Callable[[Case, Stop, Child], tuple[float, float]]
 
 
 def _search(case: Case, stop: Stop, child: Child) -> tuple[float, float]:
-    inputs, seconds = [case.question.columns], stop.remaining()
+    inputs, seconds = [case.question.columns], stop.budget.remaining()
     (entry,) = ta.impact(case.model, case.domain, inputs, 0, RTOL, 0.0, seconds, logits=True).entries
     return entry.lower, entry.upper
 
@@ -33,7 +33,7 @@ def _milp(
     problem = case.network, case.domain, case.question
     options = {"relational": relational, "known": case.known, "backend": backend, "child": child}
     answer = milp.optimize(
-        *problem, stop, bounds=search.neuron_bounds(*problem, share(stop, 0.25).deadline), **options
+        *problem, stop, bounds=search.neuron_bounds(*problem, stop.budget.share(0.25)), **options
     )
     return max(answer.lower, case.known), answer.upper
 
@@ -43,7 +43,7 @@ def _marabou(case: Case, stop: Stop, child: Child) -> tuple[float, float]:
     twin = case.twin()
     box, peak = ta.Domain(twin.lower, twin.upper), Peak(case.known, math.inf)
     closing = (1 + RTOL) * case.known
-    for turn in (Stop(share(stop, 0.5).deadline, RTOL, prove=closing, refute=closing), stop):
+    for turn in (Stop(stop.budget.share(0.5), RTOL, prove=closing, refute=closing), stop):
         peak = marabou.bisect(twin.network, box, peak, turn, child=child)
     return case.known, peak.upper
 
@@ -70,7 +70,7 @@ def run(child: Child, name: str, case: Case, limit: float) -> Run:
         child.load(backends.MODULES[name.removesuffix("_relational")])
     start = time.monotonic()
     try:
-        lower, upper = contender(case, Stop(start + limit, RTOL), child)
+        lower, upper = contender(case, Stop(Budget.of(limit), RTOL), child)
     except ta.SolverError as error:  # such as the size limit of Gurobi's trial licence
         print(f"{case.name}, {name}: {error}", file=sys.stderr)
         lower, upper = case.known, math.inf

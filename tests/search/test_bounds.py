@@ -1,6 +1,5 @@
 """The search against enumeration, sampling and the MILP on random small networks."""
 
-import math
 from dataclasses import replace
 
 import pytest
@@ -13,12 +12,13 @@ from tests.search.oracles import after_rounds, enumerated, sampled
 from tests.solvers.networks import random_case, random_network
 from tests.soundness.campaign import blind_bound
 from torchabstract import Domain, search
+from torchabstract.budget import Budget
 from torchabstract.network import Head, Layer, Network
 from torchabstract.question import Question, Status, Stop, output_rows
 from torchabstract.search import exhaustive
 from torchabstract.solvers import milp
 
-FOREVER = Stop(math.inf, rtol=0.01, atol=1e-9)
+FOREVER = Stop(Budget(), rtol=0.01, atol=1e-9)
 
 
 @st.composite
@@ -97,7 +97,7 @@ def test_groups_fills_steps_and_signs(seed, enumerate_, request):
 def test_the_milp_optimum_lies_in_the_interval(seed):
     network = random_network([6, 8, 6, 1], torch.Generator().manual_seed(seed))
     domain, question = Domain([-1.0] * 6, [2.0] * 6), Question((seed,), output_rows(0, 1))
-    exact = milp.optimize(network, domain, question, Stop(math.inf, rtol=1e-6))
+    exact = milp.optimize(network, domain, question, Stop(Budget(), rtol=1e-6))
     (answer,) = search.solve(network, domain, [question], FOREVER)
     assert answer.lower <= exact.upper and exact.lower <= answer.upper <= 1.011 * exact.lower
     assert blind_bound(network, domain, question, exact.lower * 0.9999, rounds=20) >= exact.lower

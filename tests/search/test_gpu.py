@@ -1,5 +1,3 @@
-import math
-
 import pytest
 import torch
 
@@ -8,6 +6,7 @@ from tests.search.oracles import after_rounds, enumerated
 from tests.solvers.networks import random_case
 from tests.soundness.campaign import blind_bound
 from torchabstract import impact, search
+from torchabstract.budget import Budget
 from torchabstract.question import Stop
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -18,7 +17,7 @@ def test_bounds_hold_on_the_gpu(seed):
     network, domain, question = random_case(seed)
     truth = enumerated(network, all_points(domain), domain, question)
     network = network.to(torch.device("cuda"))
-    (answer,) = search.solve(network, domain, [question], Stop(math.inf, atol=1e-9))
+    (answer,) = search.solve(network, domain, [question], Stop(Budget(), atol=1e-9))
     assert answer.lower <= truth <= answer.upper <= truth + 0.011 * abs(truth) + 1e-9
     assert blind_bound(network, domain, question, truth - 1e-3 * abs(truth), rounds=12) >= truth
 

@@ -8,6 +8,7 @@ import torch
 from tests.search.oracles import after_rounds, sampled
 from tests.solvers.networks import random_network
 from torchabstract import Domain, ModelError, search
+from torchabstract.budget import Budget
 from torchabstract.network import Layer, Network
 from torchabstract.question import Question, Status, Stop, output_rows
 from torchabstract.search import bounding, budget
@@ -16,7 +17,7 @@ from torchabstract.search.relaxation import Relaxation
 NETWORK = random_network([8, 24, 24, 1], torch.Generator().manual_seed(0))
 DOMAIN = Domain([-2.0] * 8, [2.0] * 8)
 QUESTION = Question((2,), output_rows(0, 1))
-EXACT = Stop(math.inf, rtol=0.0)
+EXACT = Stop(Budget(), rtol=0.0)
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +32,7 @@ def solve(stop=EXACT, rounds=12):
 
 
 def test_no_time_at_all(reached):
-    answer = solve(Stop(0.0))
+    answer = solve(Stop(Budget.of(0)))
     assert answer.status == Status.TIMEOUT and reached <= answer.upper < math.inf
 
 
@@ -50,7 +51,7 @@ def test_the_memory_cap_ends_it_with_the_interval_so_far(reached, monkeypatch):
 def test_broken_multipliers_prove_nothing_false(reached, poison, monkeypatch):
     certify = Relaxation.certify
     monkeypatch.setattr(Relaxation, "certify", lambda self, beta, size: certify(self, beta + poison, size))
-    assert reached <= solve(Stop(math.inf, prove=0.99 * reached)).upper < math.inf
+    assert reached <= solve(Stop(Budget(), prove=0.99 * reached)).upper < math.inf
 
 
 def test_nan_in_the_neuron_bounds_proves_nothing_false(reached, monkeypatch):
@@ -62,7 +63,7 @@ def test_nan_in_the_neuron_bounds_proves_nothing_false(reached, monkeypatch):
 
     monkeypatch.setattr(bounding, "propagate", poisoned)
     monkeypatch.setattr("torchabstract.search.driver.Search.hunt", lambda *_: 1)
-    assert reached <= solve(Stop(math.inf, prove=0.99 * reached)).upper < math.inf
+    assert reached <= solve(Stop(Budget(), prove=0.99 * reached)).upper < math.inf
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError, MemoryError])

@@ -1,7 +1,6 @@
 """The methods beside the search, as the analysis layer and users call them."""
 
 import math
-import time
 from importlib.util import find_spec
 
 import psutil
@@ -11,6 +10,7 @@ import torch
 import torchabstract as ta
 from tests.solvers import stubs
 from tests.solvers.networks import chain, enumerate_answer, random_case, random_network
+from torchabstract.budget import Budget
 from torchabstract.capture import to_module
 from torchabstract.question import Question, Status, Stop
 from torchabstract.solvers import abstraction, backends, marabou, milp
@@ -42,7 +42,7 @@ def binary():
 def test_every_kind_of_question_gets_a_valid_interval(method, seed):
     network, domain, question = random_case(seed)
     solve = {"abstraction": abstraction, "marabou": marabou, "milp": milp}[method].solve
-    (answer,) = solve(network, domain, [question], Stop(time.monotonic() + 60, atol=1e-6))
+    (answer,) = solve(network, domain, [question], Stop(Budget.of(60), atol=1e-6))
     assert answer.lower - 1e-12 <= enumerate_answer(network, domain, question) <= answer.upper + 1e-12
     assert answer.status in ({Status.CLOSED} if method == "milp" else {Status.CLOSED, Status.LOOSE})
 
@@ -52,7 +52,7 @@ def test_a_fill_value_may_lie_outside_the_domain(solver):
     network = random_network([3, 5, 1], torch.Generator().manual_seed(0), (0.0, 1.0))
     domain = ta.Domain([0, 0, 0], [1, 0, 3], integer=[True] * 3)
     question = Question((0, 1), torch.ones(1, 1).double(), torch.tensor([0.5, -2.0]).double())
-    (answer,) = solver.solve(network, domain, [question], Stop(time.monotonic() + 60))
+    (answer,) = solver.solve(network, domain, [question], Stop(Budget.of(60)))
     assert answer.lower - 1e-12 <= enumerate_answer(network, domain, question) <= answer.upper + 1e-12
 
 
@@ -100,7 +100,7 @@ def test_bisection_is_sound_where_marabou_alone_is_not(case):
     network, domain, nothing_known = chain(layers), ta.Domain([low], [high]), Peak(0.0, 10.0)
     with Child() as child:
         for prove in (-math.inf, 0.75 * maximum, (1 - 1e-5) * maximum):
-            stop = Stop(time.monotonic() + 60, rtol=1e-7, prove=prove, refute=abs(prove))
+            stop = Stop(Budget.of(60), rtol=1e-7, prove=prove, refute=abs(prove))
             assert marabou.bisect(network, domain, nothing_known, stop, child=child).upper >= maximum * (
                 1 - 1e-9
             )

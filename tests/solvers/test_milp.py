@@ -1,13 +1,13 @@
 """The MILP against enumeration, which is exact on integer domains."""
 
 import math
-import time
 from importlib.util import find_spec
 
 import pytest
 import torch
 
 from tests.solvers.networks import chain, enumerate_answer, random_case
+from torchabstract.budget import Budget
 from torchabstract.domain import Domain
 from torchabstract.question import Question, Status, Stop
 from torchabstract.solvers import milp
@@ -20,7 +20,7 @@ ONE = torch.ones(1, 1, dtype=torch.float64)
 
 
 def exactly(seconds=30.0):
-    return Stop(time.monotonic() + seconds, rtol=1e-6, atol=1e-6)
+    return Stop(Budget.of(seconds), rtol=1e-6, atol=1e-6)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -50,7 +50,7 @@ def test_every_kind_of_question_matches_enumeration(seed, relational, backend):
 )
 def test_badly_scaled_networks_keep_their_impact(layers, low, high, truth, backend):
     answer = milp.optimize(
-        chain(layers), Domain([low], [high]), Question((0,), ONE), Stop(math.inf), backend=backend
+        chain(layers), Domain([low], [high]), Question((0,), ONE), Stop(Budget()), backend=backend
     )
     assert truth * (1 - 1e-9) <= answer.upper <= truth * 1.02
 
@@ -58,7 +58,7 @@ def test_badly_scaled_networks_keep_their_impact(layers, low, high, truth, backe
 def test_a_known_value_leaves_only_the_proof():
     network, domain, question = random_case(1)
     truth = enumerate_answer(network, domain, question)
-    answer = milp.optimize(network, domain, question, Stop(math.inf), known=truth)
+    answer = milp.optimize(network, domain, question, Stop(Budget()), known=truth)
     assert answer.status is Status.CLOSED
     assert truth <= answer.upper <= 1.01 * truth
 

@@ -6,7 +6,6 @@ Good witnesses would hide a wrong bound, since nothing is left to find. So besid
 search runs blind: without witnesses or enumeration, and asked to prove just less than a known value.
 """
 
-import math
 import random
 import sys
 from collections import Counter
@@ -19,6 +18,7 @@ import torchabstract as ta
 from tests.capture.models import all_points, exactly, random_model
 from tests.search.oracles import after_rounds, enumerated, sampled
 from torchabstract import search
+from torchabstract.budget import Budget
 from torchabstract.capture import lower
 from torchabstract.question import Question, Stop
 from torchabstract.search import exhaustive
@@ -45,7 +45,7 @@ def known_value(network, domain, question):
     value = sampled(network, domain, question)
     if network.head:
         return value, "sampling"
-    return max(value, milp.optimize(network, domain, question, Stop(math.inf, rtol=1e-7)).lower), "MILP"
+    return max(value, milp.optimize(network, domain, question, Stop(Budget(), rtol=1e-7)).lower), "MILP"
 
 
 def blind_bound(network, domain, question, target, rounds):
@@ -54,7 +54,7 @@ def blind_bound(network, domain, question, target, rounds):
         patch.object(exhaustive, "worthwhile", lambda *_: False),
         patch("torchabstract.search.driver.Search.hunt", lambda *_: 1),
     ):
-        stop = Stop(math.inf, rtol=0.0, prove=target)
+        stop = Stop(Budget(), rtol=0.0, prove=target)
         return search.solve(network, domain, [question], stop, progress=after_rounds(rounds))[0].upper
 
 

@@ -75,7 +75,7 @@ def direction(
             raise ArgumentError(f"{name!r} has several columns, so no direction; ask for single inputs")
     both = (study.rows, -study.rows)
     questions = [Question(columns, rows, signed=True) for _, columns in chosen for rows in both]
-    answers = study.solve(questions, Stop(study.deadline, 0.0, 0.0, tolerance, tolerance), progress=progress)
+    answers = study.solve(questions, Stop(study.budget, 0.0, 0.0, tolerance, tolerance), progress=progress)
     return {
         item[0]: Direction(study.entry(*item, rise), study.entry(*item, fall), tolerance)
         for item, rise, fall in zip(chosen, answers[::2], answers[1::2], strict=True)

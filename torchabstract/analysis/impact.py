@@ -52,7 +52,7 @@ def impact(
         n_jobs=n_jobs,
     )
     stop = Stop(
-        study.deadline, amount("rtol", rtol), study.default_atol if atol is None else amount("atol", atol)
+        study.budget, amount("rtol", rtol), study.default_atol if atol is None else amount("atol", atol)
     )
     if resume is not None:
         check_resumable(study, resume)
@@ -92,7 +92,7 @@ def insignificant(
         n_jobs=n_jobs,
     )
     room = math.nextafter(threshold - study.rounding, -math.inf)
-    stop = Stop(study.deadline, 0.0, min(study.default_atol, 1e-6 * threshold), room, threshold)
+    stop = Stop(study.budget, 0.0, min(study.default_atol, 1e-6 * threshold), room, threshold)
     report = _report(study, inputs, stop, None, progress)
     proved, refuted, unknown, blocked = [], [], [], []
     for entry in report:

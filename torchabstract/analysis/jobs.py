@@ -1,10 +1,8 @@
 """Spreading questions over joblib's workers, which may be processes here or a Dask or Ray cluster."""
 
-import time
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
-from dataclasses import replace
 from multiprocessing import TimeoutError as WorkerTimeout
 
 from .. import search
@@ -21,11 +19,8 @@ def _work(
     questions: list[Question],
     stop: Stop,
     known: list[Answer],
-    ends: float,
     share: int,
 ) -> tuple[int, list[Answer]]:
-    # Monotonic clocks differ between machines, so the deadline travels as a time of day.
-    stop = replace(stop, deadline=time.monotonic() + ends - time.time())
     return share, method.solve(network, domain, questions, stop, known)
 
 
@@ -50,20 +45,19 @@ def solve_in_parallel(
     """Deal the questions out in turn. Those of a worker that dies or is late keep a crude interval."""
     import joblib
 
-    answers = search.solve(network, domain, questions, replace(stop, deadline=0.0), known=known)
+    answers = search.solve(network, domain, questions, stop.share(0), known=known)
     open_ = [i for i, answer in enumerate(answers) if answer.status == Status.TIMEOUT]
     count = min(joblib.effective_n_jobs(n_jobs), len(open_))
     shares = [open_[first::count] for first in range(count)]
-    ends = time.time() + stop.remaining()
     tasks = [
         joblib.delayed(_work)(
-            method, network, domain, [questions[i] for i in share], stop, [answers[i] for i in share], ends, k
+            method, network, domain, [questions[i] for i in share], stop, [answers[i] for i in share], k
         )
         for k, share in enumerate(shares)
     ]
-    if not tasks or stop.remaining() <= 0:
+    if not tasks or stop.budget.spent:
         return answers
-    patience = min(stop.remaining() * 1.05 + 0.1, 1e9)
+    patience = min(stop.budget.remaining() * 1.05 + 0.1, 1e9)
     parallel = joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1, timeout=patience)
     with suppress(BrokenExecutor, WorkerTimeout, TimeoutError):
         for k, results in parallel(tasks):
@@ -73,8 +67,8 @@ def solve_in_parallel(
             if progress:
                 with suppress(StopIteration):
                     progress(len(answers) - len(open_), len(answers))
-    if open_ and stop.remaining() > 0:
+    if open_ and not stop.budget.spent:
         left = [questions[i] for i in open_], stop, [answers[i] for i in open_]
-        for i, answer in zip(open_, _work(method, network, domain, *left, ends, 0)[1], strict=True):
+        for i, answer in zip(open_, _work(method, network, domain, *left, 0)[1], strict=True):
             answers[i] = answer
     return answers

@@ -1,7 +1,6 @@
 """A user's model made ready for questions, with the allowances that stand between it and its Network."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from .. import search
-from ..arguments import amount, checked_device
+from ..arguments import checked_device
+from ..budget import Budget
 from ..capture import lower
 from ..domain import Domain, checked_domain
 from ..errors import ArgumentError
@@ -37,10 +37,7 @@ class Study:
         device: Any = None,
         n_jobs: int = 1,
     ) -> None:
-        self.started = time.monotonic()
-        self.deadline = self.started + (
-            math.inf if timeout is None else amount("timeout", timeout, finite=False)
-        )
+        self.budget = Budget.of(timeout)
         if isinstance(n_jobs, bool) or not isinstance(n_jobs, int) or n_jobs == 0:
             raise ArgumentError(f"n_jobs is {n_jobs!r}; give a number of workers, or -1 for all")
         self.domain, self.n_jobs = checked_domain(domain), n_jobs
@@ -73,8 +70,7 @@ class Study:
     @cached_property
     def rounding(self) -> float:
         """How far the difference of two real runs of the model can be from its exact value."""
-        hurry = (2 * time.monotonic() + self.deadline) / 3
-        bounds = search.neuron_bounds(self.network, self.domain, deadline=hurry)
+        bounds = search.neuron_bounds(self.network, self.domain, budget=self.budget.share(1 / 3))
         return self._for_a_pair(self.lowered.rounding([(low[0], high[0]) for low, high in bounds]))
 
     @cached_property
@@ -123,7 +119,7 @@ class Study:
                     raise ArgumentError(
                         "the report to resume claims a bound that a witness beats; discard it"
                     )
-            results.append(Answer(low, high, witness, stop.status(low, high, answer.status)))
+            results.append(Answer(low, high, witness, stop.of(question).status(low, high, answer.status)))
         return results
 
     @cached_property
@@ -150,7 +146,7 @@ class Study:
             rounding=self.rounding,
             rtol=stop.rtol,
             atol=stop.atol,
-            seconds=time.monotonic() - self.started,
+            seconds=self.budget.elapsed(),
             model_hash=self.model_hash,
             logits=self.logits,
             notes=tuple(dict.fromkeys(self.notes)),

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import time
 from typing import Any
 
 import torch
@@ -144,7 +143,7 @@ def _result(prover: Prover, budget: float | None) -> Reduction:
         witness=tuple(points[place].tolist()),
         max_error=budget,
         method=study.method_name,
-        seconds=time.monotonic() - study.started,
+        seconds=study.budget.elapsed(),
         notes=(*study.notes, *_notes(best, curve, error, budget)),
     )
     offsets = torch.tensor(

@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from .. import search
 from ..analysis.study import Study
 from ..arguments import amount
+from ..budget import Budget
 from ..capture import fingerprint, lower
 from ..domain import Domain, checked_domain
 from ..errors import ArgumentError
@@ -72,20 +72,16 @@ def check(
             f"certificate is a {type(certificate).__name__}; give small.certificate or a path"
         )
     claim = Certificate.from_dict(certificate.to_dict())
-    started = time.monotonic()
-    seconds = (
-        min(max(4 * claim.seconds, 60), 3600) if timeout is None else amount("timeout", timeout, finite=False)
-    )
+    clock = Budget.of(min(max(4 * claim.seconds, 60), 3600) if timeout is None else timeout)
     with plain_torch():
         small = lower(reduced).network
         if mismatch := _mismatch(model, reduced, small, claim, domain, max_error):
             return Check("failed", mismatch)
-        left = max(started + seconds - time.monotonic(), 0)
         study = Study(
             model,
             claim.domain,
             output=claim.output,
-            timeout=left,
+            timeout=clock.remaining(),
             method=method,
             logits=claim.logits,
             device=device,
@@ -163,7 +159,7 @@ def _prove(
         0.0, math.inf if claim.fill or choice.shift.any() else 0.0, removal.pair(stored), Status.LOOSE
     )
     if answer.upper and room >= 0:
-        stop = Stop(removal.deadline, 0.0, 0.0, room, room)
+        stop = Stop(removal.clock, 0.0, 0.0, room, room)
         (answer,) = removal.solve([choice.question(removal.network)], stop, [answer], progress)
     points = torch.stack([stored, answer.witness[0, : len(stored)]])
     reached = removal.reached(small, claim.kept, points)

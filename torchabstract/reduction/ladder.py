@@ -1,8 +1,8 @@
 """Ever larger sets of inputs to drop, from the least important input up. All errors here are estimates."""
 
-import time
 from collections.abc import Iterable, Sequence
 
+from ..budget import Budget
 from .scout import Draft, Scout, Unit
 
 _NEIGHBOURS = 48  # sets that one round of the local search looks at
@@ -26,51 +26,49 @@ class Ladder:
     def _columns(self, units: Iterable[Unit]) -> Unit:
         return tuple(sorted([*self.forced, *(column for unit in units for column in unit)]))
 
-    def _drafted(self, sets: Sequence[Unit], deadline: float) -> list[Draft]:
+    def _drafted(self, sets: Sequence[Unit], clock: Budget) -> list[Draft]:
         new = [columns for columns in dict.fromkeys(sets) if columns not in self._drafts]
-        found = dict(zip(new, self.scout.draft(new, deadline), strict=True))
-        if time.monotonic() < deadline:  # hurried drafts are worth making again
+        found = dict(zip(new, self.scout.draft(new, clock), strict=True))
+        if not clock.spent:  # hurried drafts are worth making again
             self._drafts |= found
         return [found.get(columns) or self._drafts[columns] for columns in sets]
 
-    def _rungs(self, rungs: Iterable[int], deadline: float) -> list[Draft]:
-        return self._drafted([self._columns(self.units[:rung]) for rung in rungs], deadline)
+    def _rungs(self, rungs: Iterable[int], clock: Budget) -> list[Draft]:
+        return self._drafted([self._columns(self.units[:rung]) for rung in rungs], clock)
 
-    def highest(self, room: float, deadline: float) -> int:
+    def highest(self, room: float, clock: Budget) -> int:
         """The rung below the lowest that seems not to fit."""
         low, high = self.floor, len(self) + 1
-        while high > low + 1 and time.monotonic() < deadline:
+        while high > low + 1 and not clock.spent:
             rungs = _evenly(low + 1, high - 1, self.scout.sets_at_once(8))
-            estimates = dict(
-                zip(rungs, (draft.estimate for draft in self._rungs(rungs, deadline)), strict=True)
-            )
+            estimates = dict(zip(rungs, (draft.estimate for draft in self._rungs(rungs, clock)), strict=True))
             low = max((rung for rung in rungs if estimates[rung] <= room), default=low)
             high = min((rung for rung in rungs if rung > low), default=high)
         return high - 1
 
-    def spread(self, count: int, deadline: float) -> list[Draft]:
+    def spread(self, count: int, clock: Budget) -> list[Draft]:
         """About count rungs of all heights, and the one above the floor."""
         count = min(count, max(self.scout.sets_at_once(count), 8))
         # Of very many inputs, often only a small share can go.
         doubling = [2**power for power in range((len(self) // count).bit_length())]
         rungs = {*doubling, *_evenly(1, len(self), count), min(self.floor + 1, len(self))}
-        return self._rungs(sorted(rungs), deadline)
+        return self._rungs(sorted(rungs), clock)
 
-    def draft(self, rung: int, room: float, deadline: float) -> Draft:
+    def draft(self, rung: int, room: float, clock: Budget) -> Draft:
         """The rung's draft. Just above the floor, other sets of that size are tried until one fits."""
-        (best,) = self._rungs([rung], deadline)
+        (best,) = self._rungs([rung], clock)
         for _ in range(_ROUNDS if rung == self.floor + 1 else 0):
             refused = best.choice.columns in self._rejected
-            if (best.estimate <= room and not refused) or time.monotonic() > deadline:
+            if (best.estimate <= room and not refused) or clock.spent:
                 break
-            found = self._best_neighbour(rung, deadline)
+            found = self._best_neighbour(rung, clock)
             if found is None or (found.estimate >= best.estimate and not refused):
                 break
             best = found
             self._move_to_front(best)
         return best
 
-    def _best_neighbour(self, rung: int, deadline: float) -> Draft | None:
+    def _best_neighbour(self, rung: int, clock: Budget) -> Draft | None:
         inside, outside = self.units[:rung], self.units[rung:]
         least = sum(map(len, self.units[: self.floor])) + len(self.forced)
         swaps = sorted(
@@ -86,9 +84,9 @@ class Ladder:
                 break
         new = [columns for columns in sets if columns not in self._glances]
         self._glances.update(
-            zip(new, (draft.estimate for draft in self.scout.draft(new, deadline, 0)), strict=True)
+            zip(new, (draft.estimate for draft in self.scout.draft(new, clock, 0)), strict=True)
         )
-        finalists = self._drafted(sorted(sets, key=self._glances.__getitem__)[:_FINALISTS], deadline)
+        finalists = self._drafted(sorted(sets, key=self._glances.__getitem__)[:_FINALISTS], clock)
         return min(finalists, key=lambda draft: draft.estimate, default=None)
 
     def _move_to_front(self, draft: Draft) -> int:

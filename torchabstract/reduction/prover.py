@@ -1,13 +1,13 @@
 """Proving drafts, and keeping the best reduction so far."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
 from .. import search
+from ..budget import Budget
 from ..question import Answer, Status, Stop
 from .removal import Folded, Removal
 from .scout import Draft, Scout, Unit
@@ -49,13 +49,13 @@ class Prover:
         self.rtol, self.atol = rtol, atol
         self.proofs: dict[Unit, Proof] = {}
         self.unfinished: Status | None = None  # why a larger set may yet fit
-        started = time.monotonic()
+        watch = Budget()
         self.best = self._certify(self._nothing())
         self.allowance = self.best.allowance  # a guess for sets that have not been folded
-        removal.deadline -= 1.5 * (time.monotonic() - started)  # the last proof needs a model too
+        removal.clock = removal.clock.less(1.5 * watch.elapsed())  # the last proof needs a model too
 
     def _nothing(self) -> Proof:
-        (draft,) = self.scout.draft([()], -math.inf)
+        (draft,) = self.scout.draft([()], Budget.of(0))
         return Proof(draft, Answer(0.0, 0.0, self.removal.pair(draft.points[0]), Status.CLOSED))
 
     def _certify(self, proof: Proof) -> Certified:
@@ -67,20 +67,21 @@ class Prover:
         return (budget - padded(0.0, self.allowance)) * (1 - 2e-6)
 
     def running(self) -> bool:
-        return time.monotonic() < self.removal.deadline
+        return not self.removal.clock.spent
 
     def report(self, *counts: int) -> None:
         try:
             if self.progress:
                 self.progress(len(self.best.folded.choice.columns), len(self.removal.study.domain))
         except StopIteration:
-            self.removal.deadline, self.unfinished = -math.inf, Status.INTERRUPTED
+            self.removal.clock.interrupt()
+            self.unfinished = Status.INTERRUPTED
             raise
 
-    def stop(self, deadline: float, **levels: float) -> Stop:
+    def stop(self, clock: Budget, **levels: float) -> Stop:
         # A gap that is small beside the allowance is not worth closing.
         atol = max(self.atol, self.rtol * self.allowance)
-        return replace(Stop(min(deadline, self.removal.deadline), self.rtol, atol), **levels)
+        return replace(Stop(clock, self.rtol, atol), **levels)
 
     def prove(self, drafts: Sequence[Draft], stop: Stop) -> list[Proof]:
         questions = [draft.choice.question(self.removal.network) for draft in drafts]
@@ -97,15 +98,15 @@ class Prover:
                 self.proofs[proof.draft.choice.columns] = proof
         return proofs
 
-    def _refit(self, proof: Proof, deadline: float) -> Draft:
+    def _refit(self, proof: Proof, clock: Budget) -> Draft:
         point = proof.answer.witness[:1, : len(self.removal.study.domain)]
-        return self.scout.redraft(proof.draft, point, min(deadline, self.removal.deadline))
+        return self.scout.redraft(proof.draft, point, clock)
 
-    def attempt(self, draft: Draft, budget: float, deadline: float) -> tuple[Draft, bool | None]:
+    def attempt(self, draft: Draft, budget: float, clock: Budget) -> tuple[Draft, bool | None]:
         """Make the draft the best if it is proved to fit. Returns its last form and None if time ran out."""
         for _ in range(_REFITS):
             room = self.room(budget)
-            (proof,) = self.prove([draft], self.stop(deadline, rtol=0.0, atol=0.0, prove=room, refute=room))
+            (proof,) = self.prove([draft], self.stop(clock, rtol=0.0, atol=0.0, prove=room, refute=room))
             if proof.answer.upper <= room:
                 certified = self._certify(proof)
                 if certified.error <= budget:
@@ -113,21 +114,21 @@ class Prover:
                     return draft, True
                 self.allowance = certified.allowance * 1.001
             elif proof.answer.lower > room:
-                draft = self._refit(proof, deadline)
+                draft = self._refit(proof, clock)
             else:
                 return draft, False if proof.answer.status is Status.LOOSE else None
             if draft.estimate > self.room(budget):
                 break
-            if time.monotonic() > min(deadline, self.removal.deadline):
+            if clock.spent:
                 return draft, None
         return draft, False
 
     def force(self, columns: Unit, budget: float | None) -> bool:
         """Start from this set, unless there is a budget that it is not proved to fit."""
-        (draft,) = self.scout.draft([columns], self.removal.within(0.2), rounds=5)
+        (draft,) = self.scout.draft([columns], self.removal.clock.share(0.2), rounds=5)
         if budget is not None:
-            return bool(self.attempt(draft, budget, self.removal.deadline)[1])
-        self.best = self._certify(self.tightest(draft, self.removal.deadline))
+            return bool(self.attempt(draft, budget, self.removal.clock)[1])
+        self.best = self._certify(self.tightest(draft, self.removal.clock))
         return True
 
     def adopt(self, budget: float) -> None:
@@ -143,19 +144,16 @@ class Prover:
             if certified.error <= (budget if larger else self.best.error):
                 self.best = certified
 
-    def tightest(self, draft: Draft, deadline: float) -> Proof:
+    def tightest(self, draft: Draft, clock: Budget) -> Proof:
         """The best proof for a draft's set. While there is time to restart, witnesses improve its fill."""
-        patience = (3 * time.monotonic() + deadline) / 4
+        patience = clock.share(0.25)
         for turn in range(_REFITS):
-            stop, hasty = self.stop(deadline), turn < _REFITS - 1 and time.monotonic() < patience
+            stop, hasty = self.stop(clock), turn < _REFITS - 1 and not patience.spent
             # A method may also stop at a bound below `refute`, so such a bound has to be a closed one.
             surprise = draft.estimate + 0.99 * (self.rtol * draft.estimate + stop.atol) if hasty else math.inf
             (proof,) = self.prove([draft], replace(stop, refute=surprise))
             surprised = proof.answer.lower > surprise
-            if (
-                time.monotonic() > (stop.deadline if surprised else patience)
-                or proof.answer.status is Status.LOOSE
-            ):
+            if (clock if surprised else patience).spent or proof.answer.status is Status.LOOSE:
                 break
             draft = self._refit(proof, patience)
             least = self.proofs[draft.choice.columns].answer.upper
@@ -165,23 +163,25 @@ class Prover:
 
     def tighten(self, budget: float) -> None:
         if self.best.folded.choice.columns and self.running():
-            self._offer(self.tightest(self.best.proof.draft, self.removal.deadline), budget)
+            self._offer(self.tightest(self.best.proof.draft, self.removal.clock), budget)
 
     def status(self) -> Status:
         answer = self.best.proof.answer
         otherwise = answer.status if answer.status in (Status.LOOSE, Status.MEMORY) else Status.TIMEOUT
-        stop = self.stop(math.inf)
+        stop = self.stop(Budget())
         return self.unfinished or stop.status(answer.lower, answer.upper, otherwise)
 
     def output_bounds(self) -> list[float]:
         """A bound for each output of the best reduction. The other outputs often need less than the worst."""
         network, proof = self.removal.network, self.best.proof
-        count, spent = network.n_outputs, time.monotonic() - self.removal.study.started
+        count, spent = network.n_outputs, self.removal.clock.elapsed()
         if count == 1 or not proof.answer.upper or not self.running():
             return [proof.answer.upper] * count
         questions = [proof.draft.choice.question(network, output) for output in range(count)]
         known = [replace(proof.answer, lower=0.0)] * count
-        answers = self.removal.solve(questions, self.stop(time.monotonic() + spent), known, self.report)
+        answers = self.removal.solve(
+            questions, self.stop(self.removal.clock.share(1, spent)), known, self.report
+        )
         return [min(answer.upper, proof.answer.upper) for answer in answers]
 
 

@@ -7,7 +7,6 @@ changes, and the reduced model's floating-point error. A method proves the secon
 
 import hashlib
 import math
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -76,17 +75,12 @@ class Removal:
                 f"method {study.method_name!r} cannot bound a final sigmoid, tanh or softmax; use "
                 "method='search', or logits=True (--logits) for a reduced model that ends at the logits"
             )
-        self.study, self.deadline = study, study.deadline
+        self.study, self.clock = study, study.budget
         rows = study.rows.to(study.network.device)
         self.plain = study.network if study.output is None else combine_outputs(study.network, rows)
         self.network, self.domain = with_shift_inputs(self.plain, study.domain)
         # The study's allowances are for two runs of the original, and a reduction compares one.
         self.own_error = (study.rounding + study.drift) / 2 + _combining_error(study, rows)
-
-    def within(self, share: float, most: float = math.inf) -> float:
-        """The time at which this share of what is left, or `most` seconds, will have passed."""
-        now = time.monotonic()
-        return now + min(share * max(self.deadline - now, 0), most)
 
     def solve(
         self,
@@ -135,7 +129,7 @@ class Removal:
         return masks
 
     def _ranges(self, network: Network, domain: Domain) -> Ranges:
-        bounds = search.neuron_bounds(network, domain, deadline=self.within(0.1))
+        bounds = search.neuron_bounds(network, domain, budget=self.clock.share(0.1))
         outer = domain.outward(network.dtype)
         ends = [(outer.lower, outer.upper), *((low[0], high[0]) for low, high in bounds)]
         return [(low.to(network.device), high.to(network.device)) for low, high in ends]

@@ -4,13 +4,13 @@ Fill values and bad points play a game: the points climb the error, and the fill
 the worst of all points so far. Many sets of inputs play at once, along the first axis of every tensor.
 """
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from ..budget import Budget
 from ..domain import Domain
 from ..network import Network
 from .choice import Choice
@@ -77,7 +77,7 @@ class Scout:
         points = points[:, : len(self.lower)].to(self.lower)
         self.witnesses = torch.cat([points, self.witnesses])[: min(max(self.batch // 16, 16), 256)]
 
-    def draft(self, sets: Sequence[Unit], deadline: float, rounds: int = 3) -> list[Draft]:
+    def draft(self, sets: Sequence[Unit], clock: Budget, rounds: int = 3) -> list[Draft]:
         """Fill values and a shift for each set of columns."""
         size = self.sets_at_once(64)
         drafts = []
@@ -85,10 +85,10 @@ class Scout:
             fill, shift = self.centre.repeat(len(part), 1, 1), self.network.layers[-1].bias.new_zeros(1)
             shift = shift.repeat(len(part), 1, len(self.network.layers[-1].bias))
             game = _Game(self._masks(part), fill, shift, self._sample(8).repeat(len(part), 1, 1))
-            drafts += self._play(game, part, deadline, rounds)
+            drafts += self._play(game, part, clock, rounds)
         return drafts
 
-    def redraft(self, draft: Draft, points: Tensor, deadline: float, rounds: int = 2) -> Draft:
+    def redraft(self, draft: Draft, points: Tensor, clock: Budget, rounds: int = 2) -> Draft:
         """Play on, with more points (count, n) that are known to be bad."""
         choice, fill = draft.choice, self.centre.clone()
         fill[list(choice.columns)] = choice.fill.to(fill)
@@ -96,18 +96,18 @@ class Scout:
         game = _Game(
             self._masks([choice.columns]), fill[None, None], choice.shift.to(fill)[None, None], points[None]
         )
-        return self._play(game, [choice.columns], deadline, rounds, stride=0.1)[0]
+        return self._play(game, [choice.columns], clock, rounds, stride=0.1)[0]
 
     def _play(
-        self, game: _Game, sets: Sequence[Unit], deadline: float, rounds: int, stride: float = 0.2
+        self, game: _Game, sets: Sequence[Unit], clock: Budget, rounds: int, stride: float = 0.2
     ) -> list[Draft]:
         count = min(max(self.batch // (8 * len(sets)), 4), 32)
         for turn in range(rounds + 1):
-            if time.monotonic() > deadline:
+            if clock.spent:
                 break
             if turn:
-                self._descend(game, stride / turn, deadline)
-            game.points = torch.cat([game.points, self._climb(game, count, deadline)], 1)
+                self._descend(game, stride / turn, clock)
+            game.points = torch.cat([game.points, self._climb(game, count, clock)], 1)
         if self.recentre and not self.network.head:
             change = self._change(game, game.points)
             game.shift = game.shift + (change.amax(1, keepdim=True) + change.amin(1, keepdim=True)) / 2
@@ -135,7 +135,7 @@ class Scout:
         logits = self.network.logits(torch.where(dropped, fill, points)) + shift
         return self.network.head(logits) if self.network.head else logits
 
-    def _climb(self, game: _Game, count: int, deadline: float) -> Tensor:
+    def _climb(self, game: _Game, count: int, clock: Budget) -> Tensor:
         """Bad points for each set: `count` where the error is positive, and as many where it is negative."""
         sets = len(game.points)
         # Gradients say little about a jump to the next integer, so integers get a wider look first.
@@ -151,7 +151,7 @@ class Scout:
         sign = pool.new_tensor([1.0, -1.0]).repeat_interleave(count)[:, None]
         loose, record = best.clone(), torch.full_like(best[:, :, 0], -torch.inf)
         for step in range(_CLIMBS):
-            if time.monotonic() > deadline:
+            if clock.spent:
                 break
             with torch.enable_grad():
                 x = self._snap(loose).requires_grad_()
@@ -161,7 +161,7 @@ class Scout:
             loose = (loose + 0.5 * 0.72**step * self.width * slope.sign()).clamp(self.lower, self.upper)
         return best
 
-    def _descend(self, game: _Game, stride: float, deadline: float) -> None:
+    def _descend(self, game: _Game, stride: float, clock: Budget) -> None:
         """Move the fill values and the shift to the least smoothed maximum of the error on the points."""
         logits = self.network.logits(game.points)
         target = self.network.head(logits) if self.network.head else logits
@@ -170,7 +170,7 @@ class Scout:
         fill, shift, record = game.fill, game.shift, torch.full_like(game.fill[:, :, :1], torch.inf)
         fill_steps, shift_steps = _Adam(stride * self.width), _Adam(stride * reach)
         for _ in range(_DESCENTS):
-            if time.monotonic() > deadline:
+            if clock.spent:
                 break
             with torch.enable_grad():
                 fill, shift = fill.detach().requires_grad_(), shift.detach().requires_grad_()

@@ -8,10 +8,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from ..budget import Budget
 from ..domain import Domain
 from ..network import Network
 from ..question import Answer, Question, Status, Stop, output_rows
-from . import budget, exhaustive
+from . import exhaustive
+from .budget import threads
 from .chain import Chain
 from .driver import Progress, Search
 from .problem import Problem, root_box
@@ -22,7 +24,7 @@ from .witnesses import proved_change
 
 @contextmanager
 def _plain(network: Network) -> Iterator[None]:
-    with torch.inference_mode(), torch.autocast(network.device.type, enabled=False), budget.threads(network):
+    with torch.inference_mode(), torch.autocast(network.device.type, enabled=False), threads(network):
         yield
 
 
@@ -51,12 +53,14 @@ def _solve(
     known: list[Answer] | None = None,
     progress: Progress | None = None,
 ) -> list[Answer]:
+    if any(question.within is not None for question in questions):
+        raise NotImplementedError("a question's own box")
     require_whole_groups(domain, questions)
-    if exhaustive.worthwhile(network, domain, questions, stop.remaining()):
+    if exhaustive.worthwhile(network, domain, questions, stop.budget.remaining()):
         known, sharp = exhaustive.solve(network, domain, questions, stop)
         if sharp:
             return known
-    search = Search(Problem(network, domain, questions, stop.deadline), stop, offset)
+    search = Search(Problem(network, domain, questions, stop.budget.deadline), stop, offset)
     if known:
         search.resume(known)
     return search.run(progress)
@@ -69,8 +73,8 @@ def find_witnesses(
     if not questions:
         return []
     with _plain(network):
-        search = Search(Problem(network, domain, questions, stop.deadline), stop)
-        while (wanted := search.hunts < 3).any() and stop.remaining() > 0:
+        search = Search(Problem(network, domain, questions, stop.budget.deadline), stop)
+        while (wanted := search.hunts < 3).any() and not stop.budget.spent:
             search.hunt(wanted)
         return search.answers(Status.TIMEOUT, torch.ones_like(wanted))
 
@@ -114,7 +118,10 @@ def replay(network: Network, domain: Domain, question: Question, pair: Tensor) -
 
 
 def neuron_bounds(
-    network: Network, domain: Domain, question: Question | None = None, deadline: float = math.inf
+    network: Network,
+    domain: Domain,
+    question: Question | None = None,
+    budget: Budget = Budget(),  # noqa: B008
 ) -> list[tuple[Tensor, Tensor]]:
     """For each layer, proved lower and upper bounds (3, width) on z, z' and δ = z − z'.
 
@@ -123,13 +130,13 @@ def neuron_bounds(
     """
     with _plain(network):
         chain, outer = Chain(network), domain.outward(network.dtype)
-        box = root_box(chain, outer, [question] if question else [], deadline)
+        box = root_box(chain, outer, [question] if question else [], budget.deadline)
         if question:
             space = Space(outer, [question], network.device)
             which = space.columns.new_zeros(1)
             box[:, chain.inputs] = space.box(which)
             depth = len(chain.stages) if question.fill is not None else 0
-            propagate(chain, space, box, which, substitute=depth, deadline=deadline)
+            propagate(chain, space, box, which, substitute=depth, deadline=budget.deadline)
     with torch.inference_mode(False):
         ends = box[..., 0].transpose(1, 2).cpu().clone()
         return [(ends[0, :, stage.rows], ends[1, :, stage.rows]) for stage in chain.stages]

@@ -3,7 +3,6 @@
 The schedule counts work, not seconds, so a search that ends before its deadline is repeatable.
 """
 
-import math
 from collections.abc import Callable
 
 import torch
@@ -37,6 +36,8 @@ class Search:
         self.ceiling = torch.full_like(self.witnesses.lower, torch.inf).masked_fill(problem.still, 0)
         self.hunts = torch.zeros_like(self.witnesses.lower)
         self.patience = PATIENCE
+        self.stops = [stop.of(question) for question in problem.questions]
+        self.levels = self.hunts.new_tensor([(own.atol, own.prove, own.refute) for own in self.stops]).T
 
     def resume(self, known: list[Answer]) -> None:
         self.witnesses.adopt([answer.witness for answer in known])
@@ -47,14 +48,14 @@ class Search:
         stop, offset, lower = self.stop, self.offset, self.witnesses.lower
         best = lower.maximum(self.witnesses.reached)
         # A little short of the tolerance, so that rounding cannot undo it.
-        enough = best + 0.995 * (stop.rtol * (best + offset).abs() + stop.atol)
-        prove, refute = (x - offset - 1e-12 * (abs(x) + abs(offset)) for x in (stop.prove, stop.refute))
+        enough = best + 0.995 * (stop.rtol * (best + offset).abs() + self.levels[0])
+        levels = self.levels[1:]
+        prove, refute = levels - offset - 1e-12 * (levels.abs().nan_to_num(posinf=0.0) + abs(offset))
         enough.clamp_(min=prove)
         # Once `prove` is out of reach, all that is left to learn is whether `refute` is.
-        if math.isfinite(refute):
-            enough = torch.where(lower > prove, enough.clamp(min=refute), enough)
+        enough = torch.where((lower > prove) & refute.isfinite(), enough.clamp(min=refute), enough)
         least = best + self.problem.floor
-        done = (lower + offset > stop.refute) | (self.ceiling <= enough)
+        done = (lower + offset > self.levels[2]) | (self.ceiling <= enough)
         return (enough - self.problem.charge * 1.001).maximum(least).masked_fill(done, torch.inf)
 
     def hunt(self, wanted: Tensor) -> float:
@@ -88,7 +89,7 @@ class Search:
                     progress(int((counts == 0).sum()), len(counts))
             except StopIteration:
                 return self.answers(Status.INTERRUPTED, counts)
-            if not len(self.tree.pool) or self.stop.remaining() <= 0:
+            if not len(self.tree.pool) or self.stop.budget.spent:
                 return self.answers(Status.TIMEOUT, counts)
             if wait <= 0:
                 wait = self.hunt(counts > 0)
@@ -109,6 +110,8 @@ class Search:
             high = min(high, ceiling[q])
             reason = unfinished if left[q] else Status.MEMORY if starved[q] else Status.LOOSE
             answers.append(
-                Answer(low, high, pairs[q], self.stop.status(low + self.offset, high + self.offset, reason))
+                Answer(
+                    low, high, pairs[q], self.stops[q].status(low + self.offset, high + self.offset, reason)
+                )
             )
         return answers

@@ -74,7 +74,7 @@ def solve(
         low if question.signed else max(low, 0.0) for low, question in zip(lowers, questions, strict=True)
     ]
     return [
-        Answer(low, high, witness, stop.status(low, high, Status.LOOSE))
+        Answer(low, high, witness, stop.of(question).status(low, high, Status.LOOSE))
         for low, high, witness in zip(lowers, uppers, witnesses.cpu(), strict=True)
     ], sharp
 

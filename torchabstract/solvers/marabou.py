@@ -20,7 +20,6 @@ from ..question import Answer, Question, Status, Stop
 from . import backends
 from .abstraction import Peak, solve_with
 from .child import Child
-from .turns import share
 
 _TOLERANCE = 1e-5
 """Marabou's preprocessor fixes a variable whose range is narrower than this, and may then answer "unsat"."""
@@ -33,7 +32,7 @@ def solve(network: Network, domain: Domain, questions: list[Question], stop: Sto
             'method="marabou" needs maraboupy and onnxruntime: pip install "torchabstract[marabou]" '
             '(Python 3.11 on x86-64 only). method="abstraction" computes the same bound without them'
         )
-    with Child(stop.deadline) as child:
+    with Child(stop.budget.deadline) as child:
         return solve_with(functools.partial(bisect, child=child), network, domain, questions, stop)
 
 
@@ -54,10 +53,10 @@ def bisect(network: Network, domain: Domain, peak: Peak, stop: Stop, *, child: C
         if level - reached < scaled.margin / 4:
             break
         child.load(backends.MODULES["marabou"])
-        if stop.remaining() <= 0:
+        if stop.budget.spent:
             return Peak(reached, upper, point)
         # Marabou can cycle on one level and settle the next at once, so no query gets all the time.
-        deadline = stop.deadline if threshold else share(stop, 1 / 3, least=1.0).deadline
+        deadline = (stop if threshold else stop.share(1 / 3, least=1.0)).budget.deadline
         query = file, (level - scaled.offset) / scaled.unit, deadline
         replies = child.call(backends.marabou, *query, deadline=deadline)
         verdict, unit_point = replies[0] if replies else ("TIMEOUT", None)

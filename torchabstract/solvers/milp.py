@@ -17,7 +17,7 @@ from ..question import Answer, Question, Status, Stop
 from . import backends
 from .child import Child
 from .formulation import Bounds, Formulation, formulate, interval_bounds
-from .turns import first_answers, improve_all, in_turns, share
+from .turns import first_answers, improve_all, in_turns
 
 Backend = Literal["highs", "gurobi"]
 
@@ -41,7 +41,7 @@ def solve(
     def improve(index: int, old: Answer, turn: Stop) -> Answer:
         question = questions[index]
         child.load(backends.MODULES[backend])
-        bounds = search.neuron_bounds(network, domain, question, share(turn, 0.25).deadline)
+        bounds = search.neuron_bounds(network, domain, question, turn.budget.share(0.25))
         new = optimize(
             network, outer, question, turn, bounds=bounds, known=old.lower, backend=backend, child=child
         )
@@ -53,7 +53,7 @@ def solve(
         otherwise = Status.TIMEOUT if new.status is Status.TIMEOUT else Status.LOOSE
         return Answer(lower, upper, witness, stop.status(lower, upper, otherwise))
 
-    with Child(stop.deadline) as child:
+    with Child(stop.budget.deadline) as child:
         return improve_all(first_answers(network, domain, questions, stop), stop, improve)
 
 
@@ -133,12 +133,12 @@ def _maximize(
         cutoff=-enough / unit + 2 * _MARGIN,
         target=-stop.refute / unit - _MARGIN,
         gap=0.9 * stop.rtol,
-        deadline=stop.deadline,
+        deadline=stop.budget.deadline,
     )
     run = getattr(backends, backend)
     reports = [backends.Progress(-math.inf)]
     if child:
-        reports += child.call(run, form.program, goal, deadline=stop.deadline)
+        reports += child.call(run, form.program, goal, deadline=stop.budget.deadline)
     else:
         run(reports.append, form.program, goal)
     last = reports[-1]

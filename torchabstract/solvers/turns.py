@@ -1,4 +1,4 @@
-"""Sharing one deadline among jobs for a solver that cannot be paused and resumed."""
+"""Sharing one budget among jobs for a solver that cannot be paused and resumed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,13 +12,6 @@ _SHORTEST_TURN = 1.0
 """Seconds. With many questions it is better to settle some than to start a solver on each in vain."""
 
 
-def share(stop: Stop, fraction: float, least: float = 0.0) -> Stop:
-    """`stop` with a fraction of the time that is left, but no less than `least` seconds of it."""
-    remaining = max(stop.remaining(), 0.0)
-    seconds = max(remaining * fraction, least)
-    return stop if seconds >= remaining else replace(stop, deadline=stop.deadline - remaining + seconds)
-
-
 def in_turns(count: int, stop: Stop, work: Callable[[int, Stop], bool], least: float = 0.0) -> None:
     """Call work(index, turn) for each job with an equal share of the time; it returns whether it is done.
 
@@ -27,8 +20,8 @@ def in_turns(count: int, stop: Stop, work: Callable[[int, Stop], bool], least: f
     had = dict.fromkeys(range(count), 0.0)
     while had:
         for position, index in enumerate(waiting := list(had)):
-            turn = share(stop, 1 / (len(waiting) - position), least)
-            seconds = turn.remaining()
+            turn = stop.share(1 / (len(waiting) - position), least=least)
+            seconds = turn.budget.remaining()
             if seconds <= 1.2 * had[index] or work(index, turn):
                 del had[index]
             else:
@@ -37,7 +30,7 @@ def in_turns(count: int, stop: Stop, work: Callable[[int, Stop], bool], least: f
 
 def first_answers(network: Network, domain: Domain, questions: list[Question], stop: Stop) -> list[Answer]:
     """Witnesses from the original network and crude bounds, found in a small part of the time."""
-    answers = search.find_witnesses(network, domain, questions, share(stop, 0.2))
+    answers = search.find_witnesses(network, domain, questions, stop.share(0.2))
     return [replace(answer, status=stop.status(answer.lower, answer.upper)) for answer in answers]
 
 

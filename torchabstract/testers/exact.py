@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from ..budget import Budget
 from ..network import Layer, Network
 from ..question import Stop
 from .evaluate import all_inputs, enumerable
@@ -54,7 +55,7 @@ def _maximise(oracle: Oracle, target: Target, output: int) -> Finding:
     # Outputs are multiples of the grid, so a bound need only come within half a step of 0.
     limit = sign * _grid(layers) / 2
     network, size = _without_zero(Network((*layers, Layer.affine(row[None], row.new_zeros(1)))))
-    stop = Stop(oracle.deadline, rtol=0.0, atol=1e-12 * size, prove=limit, refute=limit)
+    stop = Stop(Budget(oracle.deadline), rtol=0.0, atol=1e-12 * size, prove=limit, refute=limit)
     answer = search.maximize(network, Domain.binary(oracle.widths[0]), stop)
     if answer.upper < max(2 * limit, 0):
         return Finding(Guarantee.EXACT)
@@ -63,7 +64,7 @@ def _maximise(oracle: Oracle, target: Target, output: int) -> Finding:
     witness = target.violation(unhurried, [answer.witness[:1].to(oracle.device)])
     if witness is not None:
         return Finding(Guarantee.WITNESS, witness)
-    cause = "Time ran out" if stop.remaining() <= 0.1 else "Rounding or the memory cap hides the sign"
+    cause = "Time ran out" if stop.budget.remaining() <= 0.1 else "Rounding or the memory cap hides the sign"
     note = f"{cause}: the worst margin of output {output} is in [{answer.lower:.3g}, {answer.upper:.3g}]."
     return Finding(Guarantee.NONE, notes=(note,))
 

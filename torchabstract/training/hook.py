@@ -1,6 +1,5 @@
 """One call for the end of a training script: report, reduce and export."""
 
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from ..analysis.impact import impact
-from ..arguments import amount
+from ..budget import Budget
 from ..domain import Domain
 from ..domain.reading import FilePath
 from ..errors import FileError
@@ -46,15 +45,17 @@ def after_training(
 
     >>> ta.training.after_training(model, domain, max_error=0.5, directory="run").reduction.kept
     """
-    deadline = time.monotonic() + amount("timeout", timeout, finite=False)
+    budget = Budget.of(timeout)
     folder = None if directory is None else made(directory)
     settings = {"output": output, "method": method, "logits": logits, "device": device}
     small = None
     if any(choice is not None for choice in (max_error, keep, drop)):
-        small = reduce(model, domain, max_error, keep, drop, timeout=0.7 * timeout, **settings)
+        small = reduce(
+            model, domain, max_error, keep, drop, timeout=budget.share(0.7).remaining(), **settings
+        )
     # Impacts far below the budget would take most of the time to close to 1%, and tell nothing new.
     atol = max_error / 1000 if max_error else None
-    report = impact(model, domain, atol=atol, timeout=max(deadline - time.monotonic(), 0), **settings)
+    report = impact(model, domain, atol=atol, timeout=budget.remaining(), **settings)
     return Outcome(report, small, () if folder is None else _export(folder, report, small))
 
 
