@@ -146,7 +146,7 @@ def test_a_fixed_batch_is_a_batch(tmp_path):
 
 
 REFUSED = {
-    r"\(Elu\) is an operator which is not supported": build(ROW + "{y = Elu(x)}"),
+    r"\(Sin\) is an operator which is not supported": build(ROW + "{y = Sin(x)}"),
     r"\(Sqrt\) uses sqrt": build(ROW + "{y = Sqrt(x)}"),
     r"\(Mul\) multiplies": build(ROW + "{y = Mul(x, x)}"),
     r"\(Div\) divides by zero": build(ROW + "{y = Div(x, s)}", s=F32([1, 0, 1, 1])),

@@ -8,17 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import torch
 from onnx import AttributeProto, NodeProto, helper
-from onnx.reference import ReferenceEvaluator
-from onnx.reference.op_run import OpRun
 from torch import Tensor
 
 from ..errors import ModelError
 from ..text import printable
-from . import limits, onnx_ops
+from . import limits, onnx_ops, onnx_reference
 from .onnx_tensors import DTYPES, Weights, dtype_of
 from .program import Graph, Input, Operation, Ref, Setting, row_dtype
 from .rules import WAY_ROUND
@@ -150,32 +147,6 @@ def _column_names(model: onnx.ModelProto, inputs: Sequence[Input]) -> tuple[str,
     return tuple(x.name for x in inputs) if columns else None
 
 
-class BatchNormalization(OpRun):
-    """The reference evaluator's own takes the attribute `momentum` as a sign of training in old opsets."""
-
-    op_domain = ""
-
-    def _run(self, x: Any, *statistics: Any, epsilon: float = 1e-5, **_: Any) -> tuple[Any]:
-        scale, bias, mean, variance = (s.reshape(-1, *[1] * (x.ndim - 2)) for s in statistics)
-        return (((x - mean) / np.sqrt(variance + epsilon) * scale + bias).astype(x.dtype),)
-
-
-def _reference(
-    nodes: Sequence[NodeProto], opsets: dict[str, int], graph: Graph, inputs: list[Tensor]
-) -> list[Tensor]:
-    """The outputs according to the onnx package's own evaluator, in eval mode."""
-    plain = [
-        helper.make_node("Identity", n.input[:1], n.output[:1]) if _kind(n) == "Dropout" else n for n in nodes
-    ]
-    evaluator = ReferenceEvaluator(
-        helper.make_graph(plain, "", [], []), opsets=opsets, new_ops=[BatchNormalization]
-    )
-    feeds = graph.constants | {spec.name: x for spec, x in zip(graph.inputs, inputs, strict=True)}
-    with np.errstate(all="ignore"):
-        outputs = evaluator.run(list(graph.outputs), {name: x.numpy() for name, x in feeds.items()})
-    return [torch.from_numpy(np.array(y)) for y in outputs]
-
-
 def _widened(inputs: list[Input], constants: dict[str, Tensor]) -> tuple[list[Input], dict[str, Tensor]]:
     """Some converters mix float and double with no Cast between them. Widening changes no weight."""
     types = {x.dtype for x in inputs} | {x.dtype for x in constants.values()}
@@ -215,4 +186,4 @@ def read_onnx(data: bytes, folder: Path) -> Graph:
     operations = tuple(_operation(node, weights, opsets[""], dtype) for node in nodes)
     plain = len(outputs) == 1 and _is_plain(nodes, inputs, constants)
     graph = Graph(tuple(inputs), constants, operations, tuple(outputs), _column_names(model, inputs), plain)
-    return replace(graph, reference=functools.partial(_reference, nodes, opsets, graph))
+    return replace(graph, reference=functools.partial(onnx_reference.evaluate, nodes, opsets, graph))

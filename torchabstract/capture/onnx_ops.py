@@ -13,6 +13,8 @@ from . import limits
 from .program import with_one_row
 
 Integers = Tensor | Sequence[int]
+FLOAT_1E_5 = 9.999999747378752e-06  # defaults of attributes are float32
+SOFTPLUS_IS_LINEAR = 40.0  # ONNX has no threshold; from here on, softplus(x) rounds to x even in float64
 
 
 def _ints(values: Integers | None) -> list[int]:
@@ -233,6 +235,64 @@ def _average_pool(
     return padded if count_include_pad else padded / share
 
 
+def _max_pool(
+    x: Tensor,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+    storage_order: int = 0,
+    strides: list[int] | None = None,
+) -> Tensor:
+    """Axis by axis. A place in the padding reads another place of its window, which changes no maximum."""
+    axes = len(kernel_shape)
+    strides, dilations = strides or [1] * axes, dilations or [1] * axes
+    reach = [(size - 1) * gap + 1 for size, gap in zip(kernel_shape, dilations, strict=True)]
+    margins = _margins(x, reach, strides, pads, auto_pad)[::-1]
+    for i in range(axes):
+        (after, before), length = margins[2 * i : 2 * i + 2], x.shape[2 + i]
+        last = length + after - reach[i] + (strides[i] - 1 if ceil_mode else 0)
+        starts = torch.arange(-before, min(last + 1, length), strides[i], device=x.device)
+        places = starts[:, None] + torch.arange(0, reach[i], dilations[i], device=x.device)
+        inside = (places >= 0) & (places < length)
+        places = places.where(inside, places.where(inside, -1).amax(1, keepdim=True))
+        x = x.index_select(2 + i, places.flatten()).unflatten(2 + i, places.shape).amax(3 + i)
+    return x
+
+
+def _layer_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = FLOAT_1E_5,
+    stash_type: int = 1,
+) -> Tensor:
+    shape = x.shape[axis:]
+    if all(part is None or part.shape == shape for part in (scale, bias)):
+        return F.layer_norm(x, shape, scale, bias, epsilon)
+    scaled = F.layer_norm(x, shape, eps=epsilon) * scale
+    return scaled if bias is None else scaled + bias
+
+
+def _rms_norm(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = FLOAT_1E_5, stash_type: int = 1
+) -> Tensor:
+    return F.rms_norm(x, x.shape[axis:], eps=epsilon) * scale
+
+
+def _selu(x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Tensor:
+    return torch.ops.aten.elu(x, alpha, gamma)
+
+
+def _pow(x: Tensor, power: Tensor) -> Tensor:
+    single = power.numel() == 1 and power.ndim <= x.ndim
+    return x.pow(power.item() if single else power).to(x.dtype)
+
+
 def _reduce(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def operator(
         x: Tensor, axes: Integers | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
@@ -273,6 +333,31 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Min": lambda *terms: functools.reduce(torch.minimum, terms),
     "Sigmoid": lambda x: x.sigmoid(),
     "Tanh": lambda x: x.tanh(),
+    "Gelu": lambda x, *, approximate="none": F.gelu(x, approximate=approximate),
+    "Erf": lambda x: x.erf(),
+    "Elu": lambda x, *, alpha=1.0: F.elu(x, alpha),
+    "Selu": _selu,
+    "Celu": lambda x, *, alpha=1.0: F.celu(x, alpha),
+    "Swish": lambda x, *, alpha=1.0: F.silu(x) if alpha == 1 else x * (alpha * x).sigmoid(),
+    "Softplus": lambda x: F.softplus(x, threshold=SOFTPLUS_IS_LINEAR),
+    "Softsign": lambda x: F.softsign(x),
+    "Mish": lambda x: F.mish(x),
+    "HardSwish": lambda x: F.hardswish(x),
+    "HardSigmoid": lambda x, *, alpha=0.20000000298023224, beta=0.5: (alpha * x + beta).clamp(0, 1),
+    "Exp": lambda x: x.exp(),
+    "Log": lambda x: x.log(),
+    "Sqrt": lambda x: x.sqrt(),
+    "Reciprocal": lambda x: x.reciprocal(),
+    "Pow": _pow,
+    "LayerNormalization": _layer_norm,
+    "RMSNormalization": _rms_norm,
+    "MaxPool": _max_pool,
+    "GlobalMaxPool": lambda x: x.amax(list(range(2, x.ndim)), keepdim=True),
+    "ReduceMax": _reduce(torch.amax),
+    "ReduceMin": _reduce(torch.amin),
+    "ReduceL1": _reduce(lambda x, dim, keepdim: x.abs().sum(dim, keepdim)),
+    "ReduceSumSquare": _reduce(lambda x, dim, keepdim: x.square().sum(dim, keepdim)),
+    "ReduceL2": _reduce(torch.linalg.vector_norm),
     "Softmax": _softmax(torch.softmax),
     "LogSoftmax": _softmax(torch.log_softmax),
     "Identity": lambda x: x,
@@ -309,12 +394,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Mod": lambda a, b, *, fmod=0: a.fmod(b) if fmod else a.remainder(b),
     "Equal": lambda a, b: a == b,
     "Less": lambda a, b: a.lt(b),
+    "Greater": lambda a, b: a.gt(b),
     "Not": lambda x: x.logical_not(),
-    "Sqrt": lambda x: x.sqrt(),
-    "Exp": lambda x: x.exp(),
-    "Reciprocal": lambda x: x.reciprocal(),
-    "Pow": lambda x, power: x.pow(power).to(x.dtype),
-    "ReduceL2": _reduce(torch.linalg.vector_norm),
     "ReduceProd": _reduce(lambda x, dim, keepdim: x.prod(*dim, keepdim=keepdim)),
 }
 

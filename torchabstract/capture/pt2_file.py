@@ -49,6 +49,10 @@ _LISTED = """
     to _to_copy type_as clone copy contiguous detach alias lift_fresh_copy fill zero zeros ones full
     zeros_like ones_like full_like new_zeros new_ones arange sym_size _weight_norm sqrt rsqrt reciprocal
     exp pow min max eq slice_scatter select_scatter scatter linalg_vector_norm isnan isinf nan_to_num
+    gelu silu elu selu celu softplus softsign mish hardswish hardsigmoid log_sigmoid glu erf log log1p expm1
+    square layer_norm native_layer_norm rms_norm _fused_rms_norm var std var_mean amax amin addcmul addcdiv
+    max_pool1d max_pool2d max_pool3d max_pool1d_with_indices max_pool2d_with_indices max_pool3d_with_indices
+    adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d einsum tensordot reshape_as
 """
 OPERATORS = RESHAPES.union(_LISTED.split())
 ARITHMETIC = {

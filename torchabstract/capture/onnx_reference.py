@@ -1,0 +1,112 @@
+"""What an ONNX graph computes according to the onnx package's evaluator, as a check on our reading of it.
+
+The classes stand in for operators that the evaluator gets wrong. They follow the ONNX specification, and
+share no code with onnx_ops.py.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from onnx import NodeProto, helper
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+from torch import Tensor
+
+from .program import Graph
+
+
+class BatchNormalization(OpRun):
+    """The evaluator's own takes the attribute `momentum` as a sign of training in old opsets."""
+
+    def _run(self, x: Any, *statistics: Any, epsilon: float = 1e-5, **_: Any) -> tuple[Any]:
+        scale, bias, mean, variance = (s.reshape(-1, *[1] * (x.ndim - 2)) for s in statistics)
+        return (((x - mean) / np.sqrt(variance + epsilon) * scale + bias).astype(x.dtype),)
+
+
+class Softplus(OpRun):
+    """That of onnx 1.17 overflows."""
+
+    def _run(self, x: Any) -> tuple[Any]:
+        return (np.logaddexp(x, 0),)
+
+
+class Gelu(OpRun):
+    """That of onnx 1.17 needs declared types for the values inside the graph."""
+
+    def _run(self, x: Any, approximate: str = "none") -> tuple[Any]:
+        z = x.astype(np.float64)
+        if approximate == "tanh":
+            gate = np.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * z**3))
+        else:
+            gate = np.vectorize(math.erf, otypes=[float])(z / math.sqrt(2))
+        return ((z * (1 + gate) / 2).astype(x.dtype),)
+
+
+class GlobalMaxPool(OpRun):
+    """That of onnx 1.17 takes every input for a 2-D image."""
+
+    def _run(self, x: Any) -> tuple[Any]:
+        return (x.max(tuple(range(2, x.ndim)), keepdims=True),)
+
+
+def _windows(
+    x: Any, *, kernel_shape: Any, auto_pad: str, ceil_mode: int = 0, **given: Any
+) -> Iterator[tuple[int, list[tuple[list[int], int]]]]:
+    """Each pooled axis with its windows: their places in the input, and their size with the padding."""
+    for i, kernel in enumerate(kernel_shape):
+        length = x.shape[2 + i]
+        stride, gap = (given[name][i] if given.get(name) else 1 for name in ("strides", "dilations"))
+        before, after = given["pads"][i :: len(kernel_shape)] if given.get("pads") else (0, 0)
+        reach = (kernel - 1) * gap + 1
+        if auto_pad.startswith("SAME"):
+            total = max((math.ceil(length / stride) - 1) * stride + reach - length, 0)
+            before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+            after = total - before
+        count = (math.ceil if ceil_mode else math.floor)((length + before + after - reach) / stride) + 1
+        starts = (k * stride - before for k in range(count))
+        spans = [range(start, min(start + reach, length + after), gap) for start in starts if start < length]
+        yield 2 + i, [([place for place in span if 0 <= place < length], len(span)) for span in spans]
+
+
+class AveragePool(OpRun):
+    """The evaluator's own misplaces the windows under ceil_mode."""
+
+    def _run(self, x: Any, count_include_pad: int = 0, **geometry: Any) -> tuple[Any]:
+        y = x.astype(np.float64)
+        for axis, windows in _windows(x, **geometry):
+            means = [
+                y.take(places, axis).sum(axis) / (size if count_include_pad else len(places))
+                for places, size in windows
+            ]
+            y = np.stack(means, axis)
+        return (y.astype(x.dtype),)
+
+
+class MaxPool(OpRun):
+    """The evaluator's own misplaces the windows under ceil_mode and uneven padding."""
+
+    def _run(self, x: Any, **geometry: Any) -> tuple[Any]:
+        for axis, windows in _windows(x, **geometry):
+            x = np.stack([x.take(places, axis).max(axis) for places, _ in windows], axis)
+        return (x,)
+
+
+STAND_INS: list[Any] = [BatchNormalization, Softplus, Gelu, GlobalMaxPool, AveragePool, MaxPool]
+
+
+def evaluate(
+    nodes: Sequence[NodeProto], opsets: dict[str, int], graph: Graph, inputs: list[Tensor]
+) -> list[Tensor]:
+    """The outputs of the graph with these nodes, for its inputs as the file lays them out."""
+    plain = [
+        helper.make_node("Identity", n.input[:1], n.output[:1]) if n.op_type == "Dropout" else n
+        for n in nodes
+    ]
+    evaluator = ReferenceEvaluator(helper.make_graph(plain, "", [], []), opsets=opsets, new_ops=STAND_INS)
+    feeds = graph.constants | {spec.name: x for spec, x in zip(graph.inputs, inputs, strict=True)}
+    with np.errstate(all="ignore"):
+        outputs = evaluator.run(list(graph.outputs), {name: x.numpy() for name, x in feeds.items()})
+    return [torch.from_numpy(np.array(y)) for y in outputs]
