@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ..domain.reading import read_bytes
 from ..errors import Error, ModelError
+from ..reading import read_bytes
 from ..text import printable
 from . import agreement, limits
 from .borrowing import borrowed

@@ -7,10 +7,10 @@ from itertools import islice
 import numpy as np
 
 from ..errors import ArgumentError, DomainError
+from ..messages import quote
+from ..reading import FilePath, read_text
 from .cells import MARKS, is_number, number, numbers
 from .layout import HEADER_HINT, Row, find_layout, rows
-from .names import quote
-from .reading import FilePath, read_text
 
 _CHUNK = 200_000  # cells converted at a time
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)

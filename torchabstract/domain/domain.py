@@ -12,12 +12,14 @@ from torch import Tensor
 
 from ..errors import ArgumentError, DomainError
 from ..files import write_atomically
-from . import json_format, rounding, tables, vnnlib
+from ..messages import quote, suggestion
+from ..precision import round_down, round_up, spacing
+from ..reading import FilePath, read_json, read_text
+from . import json_format, tables, vnnlib
 from .fields import as_numbers, checked_fields
 from .matching import match
-from .names import as_list, position, quote, suggestion
+from .names import as_list, position
 from .one_hot import OneHot
-from .reading import FilePath, read_json, read_text
 
 MAX_FILE_BYTES = 32 * 2**20
 
@@ -239,9 +241,9 @@ class Domain:
 
     def outward(self, dtype: torch.dtype) -> "Domain":
         """A domain that holds every pair of this one both before and after a cast to dtype."""
-        lower, upper = rounding.round_down(self.lower, dtype), rounding.round_up(self.upper, dtype)
+        lower, upper = round_down(self.lower, dtype), round_up(self.upper, dtype)
         self._check_fits(lower, upper, dtype)
-        gap = rounding.spacing(torch.maximum(lower.abs(), upper.abs()), dtype)
+        gap = spacing(torch.maximum(lower.abs(), upper.abs()), dtype)
         exact = (self.step == 0) | (self.integer & (gap <= 1)) | (dtype == torch.float64)
         wider = torch.nextafter(self.step + gap, torch.full_like(gap, math.inf))
         step = torch.where(exact, self.step, wider).masked_fill(self.lower == self.upper, 0)
@@ -249,7 +251,7 @@ class Domain:
 
     def inward(self, dtype: torch.dtype) -> "Domain":
         """This domain with bounds that are values of dtype; the nearest value where none lies inside."""
-        lower, upper = rounding.round_up(self.lower, dtype), rounding.round_down(self.upper, dtype)
+        lower, upper = round_up(self.lower, dtype), round_down(self.upper, dtype)
         nearest = (self.lower / 2 + self.upper / 2).to(dtype).double()
         empty = lower > upper
         lower, upper = torch.where(empty, nearest, lower), torch.where(empty, nearest, upper)

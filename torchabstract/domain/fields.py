@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ..errors import ArgumentError, DomainError
-from .names import as_list, checked_names, listing, position, quote
+from ..messages import listing, quote
+from .names import as_list, checked_names, position
 from .one_hot import checked_groups, tighten
 
 

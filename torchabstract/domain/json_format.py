@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import DomainError
-from .names import quote, suggestion
+from ..messages import quote, suggestion
 
 _REMARKS = ("description", "comment", "unit", "source")  # for people; they never change the domain
 _INPUT_KEYS = ("name", "lower", "upper", "type", "step", *_REMARKS)

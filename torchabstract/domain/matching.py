@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import DomainError
-from .names import as_list, checked_index, checked_names, listing, quote
+from ..messages import listing, quote
+from .names import as_list, checked_index, checked_names, find_name
 from .tables import Table
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?")  # the second is what pandas calls the first
@@ -57,10 +58,6 @@ def _input_names(table: Table, chosen: list[int]) -> list[str] | None:
     return table.header and [table.header[column] or f"x{i}" for i, column in enumerate(chosen)]
 
 
-def _loosely(name: str) -> str:
-    return " ".join(name.casefold().split())
-
-
 def _find(table: Table, key: Any, role: str = "") -> int:
     """The column with a name, or failing that the same name in another case; or at a position."""
     if not isinstance(key, str):
@@ -70,8 +67,7 @@ def _find(table: Table, key: Any, role: str = "") -> int:
         return column
     if table.header is None:
         raise DomainError(f"the table has no header, so no column is named {quote(key)}; give its position")
-    found = [i for i, name in enumerate(table.header) if name == key]
-    found = found or [i for i, name in enumerate(table.header) if _loosely(name) == _loosely(key)]
+    found = find_name(key, table.header)
     if len(found) > 1:
         raise DomainError(f"the table has {len(found)} columns named {quote(key)}; give a position instead")
     if not found:

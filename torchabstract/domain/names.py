@@ -1,33 +1,12 @@
 """Input names: checking them, and finding the input that a user means."""
 
-import difflib
 import operator
-import reprlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..errors import ArgumentError, DomainError
-
-
-def listing(names: Iterable[Any], most: int = 8) -> str:
-    """The first few names, quoted, for a message."""
-    shown = [quote(name) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
-
-
-def quote(value: Any) -> str:
-    """repr(value), cut short enough for a message."""
-    short = reprlib.Repr()
-    short.maxstring = short.maxother = 80
-    return short.repr(value)
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about a word that is not among the known ones."""
-    known = list(known)
-    close = difflib.get_close_matches(word[:100], known, n=1)
-    return f"did you mean {quote(close[0])}?" if close else f"choose from {listing(known)}"
+from ..messages import listing, quote, suggestion
 
 
 def checked_names(names: Any, count: int) -> tuple[str, ...]:
@@ -76,3 +55,13 @@ def as_list(items: Any) -> list[Any]:
     if hasattr(items, "tolist"):
         items = items.tolist()
     return list(items) if isinstance(items, Iterable) and not isinstance(items, str | bytes) else [items]
+
+
+def find_name(name: str, names: Sequence[str]) -> list[int]:
+    """Where a name stands among names; failing that, where it does but for letter case and spacing."""
+    exact = [i for i, other in enumerate(names) if other == name]
+    return exact or [i for i, other in enumerate(names) if _loosely(other) == _loosely(name)]
+
+
+def _loosely(name: str) -> str:
+    return " ".join(name.casefold().split())

@@ -7,7 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from ..errors import ArgumentError, DomainError
-from .names import checked_name, position, quote
+from ..messages import quote
+from .names import checked_name, position
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from ..errors import DomainError
+from ..messages import quote
 from .csv_table import CsvTable
 from .fields import as_numbers
-from .names import quote
 
 if TYPE_CHECKING:
     from .domain import Domain

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from ..errors import DomainError
-from .names import quote
+from ..messages import quote
 
 MAX_DEPTH = 100
 

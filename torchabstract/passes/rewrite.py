@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, fx
 
 from ..domain import Domain, checked_domain
-from ..domain.rounding import round_down, round_up
 from ..errors import ArgumentError, ModelError
+from ..precision import round_down, round_up
 from ..question import output_rows
 from . import coloring, graph
 from .graph import Color, Stage

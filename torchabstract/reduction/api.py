@@ -12,8 +12,8 @@ from ..analysis.study import Study
 from ..arguments import amount
 from ..capture import lower, to_module
 from ..domain import Domain, checked_domain
-from ..domain.names import listing
 from ..errors import ArgumentError, ModelError
+from ..messages import listing
 from ..network import TINY, Layer, Network
 from ..report.tradeoff import Point, Tradeoff
 from ..text import down, plain, up

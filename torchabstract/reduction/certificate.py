@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from ..domain import Domain
-from ..domain.names import quote
-from ..domain.reading import FilePath, read_json
 from ..errors import Error, FileError
 from ..files import write_atomically
+from ..messages import quote
 from ..passes.networks import other_columns
+from ..reading import FilePath, read_json
 from ..report.json_format import amount, field, items, numbers
 from ..text import json_text
 

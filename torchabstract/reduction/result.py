@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from ..domain import Domain
-from ..domain.reading import FilePath
 from ..errors import ArgumentError
 from ..files import write_atomically
 from ..question import Status
+from ..reading import FilePath
 from ..report.tradeoff import Tradeoff
 from ..report.wording import output_name
 from ..text import down, printable, table, up

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..domain import Domain
-from ..domain.names import quote
 from ..errors import FileError
+from ..messages import quote
 from ..question import Status
 from .entry import Entry
 from .wording import VERDICTS

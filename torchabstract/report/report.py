@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from ..arguments import amount, count
 from ..domain import Domain
-from ..domain.names import listing, quote
-from ..domain.reading import FilePath, read_json
 from ..errors import ArgumentError, Error, FileError
 from ..files import write_atomically
+from ..messages import listing, quote
 from ..network import Network
+from ..reading import FilePath, read_json
 from ..text import json_text
 from . import json_format, tables
 from .entry import Entry

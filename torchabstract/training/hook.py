@@ -9,8 +9,8 @@ from torch import nn
 from ..analysis.impact import impact
 from ..budget import Budget
 from ..domain import Domain
-from ..domain.reading import FilePath
 from ..errors import FileError
+from ..reading import FilePath
 from ..reduction import Reduction, reduce
 from ..reduction.certificate import certificate_path
 from ..report import Report

@@ -3,15 +3,20 @@
 import gzip
 import json
 import os
+import re
 import zlib
 from collections import Counter
-from typing import Any
+from typing import Any, TypeVar
 
-from ..errors import FileError
-from ..files import is_packed
-from .names import listing
+import msgspec
+
+from .errors import Error, FileError
+from .files import is_packed
+from .messages import listing, quote, suggestion
 
 FilePath = str | os.PathLike[str]
+
+Shape = TypeVar("Shape")
 
 MAX_BYTES = 256 * 2**20
 
@@ -56,3 +61,16 @@ def read_json(path: FilePath, limit: int = MAX_BYTES) -> Any:
         raise FileError(f"{path} is nested too deeply to be read as JSON") from error
     except ValueError as error:
         raise FileError(f"{path} is not valid JSON in UTF-8: {error}") from error
+
+
+def validated(data: Any, shape: type[Shape], error: type[Error] = FileError) -> Shape:
+    """Parsed JSON as a msgspec Struct, or any other type that msgspec knows. A misfit names its place."""
+    try:
+        return msgspec.convert(data, shape)
+    except msgspec.ValidationError as cause:
+        message = str(cause).replace("`$.", "`")
+        if unknown := re.match(r"Object contains unknown field `(.*?)`( - at .*)?$", message, re.DOTALL):
+            _, parts = msgspec.json.schema_components([shape])
+            known = dict.fromkeys(key for part in parts.values() for key in part.get("properties", ()))
+            message = f"unknown key {quote(unknown[1])}{unknown[2] or ''}; {suggestion(unknown[1], known)}"
+        raise error(message.replace(" - at ", " at ")) from cause
