@@ -10,7 +10,7 @@ import torch
 
 from tests.capture.graphs import build, runtime_outputs
 from torchabstract.capture.onnx_file import read_onnx
-from torchabstract.capture.program import Program
+from torchabstract.capture.program import LoadedGraph
 
 ROW = "(float[N, 6] x) => (float[N, M] y)"
 SEQUENCE = "(float[N, 2, 5] x) => (float[N, C, L] y)"
@@ -26,7 +26,7 @@ def assert_runs_as_onnxruntime(model):
     x = noise * torch.tensor([[0.01], [1], [5], [200]])
     expected = runtime_outputs(data, x)
     (checked,) = graph.reference([x.reshape(-1, *shape[1:])])
-    for found in Program(graph)(x), checked.reshape(4, -1):
+    for found in LoadedGraph(graph)(x), checked.reshape(4, -1):
         torch.testing.assert_close(found, expected, rtol=1e-4, atol=2e-5)
 
 

@@ -16,7 +16,7 @@ from .borrowing import borrowed
 from .folding import Folded
 from .lowering import read
 from .modules import to_module
-from .program import Chain, Graph, Program, split_row
+from .program import Graph, LoadedChain, LoadedGraph, split_row
 from .tape import ONE, Affine
 
 REFERENCE_ROWS = 8
@@ -32,9 +32,9 @@ def _parse(data: bytes, folder: Path) -> Graph:
     return read_onnx(data, folder)
 
 
-def _as_the_file_runs(graph: Graph, program: Program) -> Callable[[Tensor], Tensor]:
+def _as_the_file_runs(graph: Graph, program: LoadedGraph) -> Callable[[Tensor], Tensor]:
     """Flat rows through the file's graph, stacked along its batch axis."""
-    evaluate = graph.reference or Program(graph).run
+    evaluate = graph.reference or LoadedGraph(graph).run
 
     def run(rows: Tensor) -> Tensor:
         inputs = []
@@ -47,8 +47,8 @@ def _as_the_file_runs(graph: Graph, program: Program) -> Callable[[Tensor], Tens
     return run
 
 
-def _checked(graph: Graph, frozen_batch: int | None) -> tuple[Program, Folded]:
-    program = Program(graph, frozen_batch).eval()
+def _checked(graph: Graph, frozen_batch: int | None) -> tuple[LoadedGraph, Folded]:
+    program = LoadedGraph(graph, frozen_batch).eval()
     limits.require_at_most(program.n_inputs, limits.COLUMNS, "inputs")
     with borrowed(program):
         signature, folded = read(program, None)
@@ -67,7 +67,7 @@ def _checked(graph: Graph, frozen_batch: int | None) -> tuple[Program, Folded]:
     return program, folded
 
 
-def _interpret(graph: Graph) -> tuple[Program, Folded]:
+def _interpret(graph: Graph) -> tuple[LoadedGraph, Folded]:
     """A fixed first axis is the batch if the graph treats its rows alike and apart, else part of a row."""
     if not graph.inputs or any(size < 0 for spec in graph.inputs for size in spec.shape):
         raise ModelError("it has no input, or one of negative size; export it again")
@@ -102,7 +102,7 @@ def _module(graph: Graph) -> nn.Module:
         raise ModelError(f"it names {len(graph.names)} inputs but takes {program.n_inputs}; export it again")
     if not graph.plain or not _layer_for_layer(folded):
         return program
-    chain = Chain(*to_module(replace(folded.network, head=folded.head), program.file_dtype)).eval()
+    chain = LoadedChain(*to_module(replace(folded.network, head=folded.head), program.file_dtype)).eval()
     chain.input_names = graph.names
     return chain
 

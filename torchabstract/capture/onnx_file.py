@@ -16,7 +16,7 @@ from torch import Tensor
 from ..errors import ModelError
 from ..text import printable
 from . import limits, onnx_ops, onnx_reference
-from .onnx_tensors import DTYPES, Weights, dtype_of
+from .onnx_tensors import DTYPES, TensorReader, dtype_of
 from .program import Graph, Input, Operation, Ref, Setting, row_dtype
 from .rules import WAY_ROUND
 
@@ -75,24 +75,24 @@ def _input(info: onnx.ValueInfoProto) -> Input:
     return Input(info.name, (1, *sizes[1:]) if batched else tuple(sizes), dtype, batched)
 
 
-def _attributes(node: NodeProto, weights: Weights) -> dict[str, Any]:
+def _attributes(node: NodeProto, tensors: TensorReader) -> dict[str, Any]:
     attributes = {}
     for attribute in node.attribute:
         value = helper.get_attribute_value(attribute)
         if attribute.type == AttributeProto.TENSOR:
-            value = weights.decode(value)
+            value = tensors.decode(value)
         attributes[attribute.name] = value.decode() if isinstance(value, bytes) else value
     return attributes
 
 
-def _constant(node: NodeProto, weights: Weights) -> Tensor:
-    ((form, value),) = _attributes(node, weights).items()
+def _constant(node: NodeProto, tensors: TensorReader) -> Tensor:
+    ((form, value),) = _attributes(node, tensors).items()
     types = {"value": None, "value_float": torch.float32, "value_int": torch.int64}
     return torch.as_tensor(value, dtype=types[form.removesuffix("s")], device="cpu")
 
 
-def _operation(node: NodeProto, weights: Weights, opset: int, dtype: torch.dtype) -> Operation:
-    kind, named = _kind(node), _attributes(node, weights)
+def _operation(node: NodeProto, tensors: TensorReader, opset: int, dtype: torch.dtype) -> Operation:
+    kind, named = _kind(node), _attributes(node, tensors)
     if kind in ("Cast", "ConstantOfShape"):
         filled = named["value"].dtype if "value" in named else torch.float32
         target = dtype_of(named["to"], _origin(node)) if kind == "Cast" else filled
@@ -171,9 +171,9 @@ def read_onnx(data: bytes, folder: Path) -> Graph:
     outputs = _outputs(model.graph)
     nodes, used = _needed(model.graph, outputs)
 
-    weights = Weights(folder)
-    stored = [(t.name, weights.decode(t)) for t in model.graph.initializer if t.name in used]
-    stored += [(node.output[0], _constant(node, weights)) for node in nodes if _kind(node) == "Constant"]
+    tensors = TensorReader(folder)
+    stored = [(t.name, tensors.decode(t)) for t in model.graph.initializer if t.name in used]
+    stored += [(node.output[0], _constant(node, tensors)) for node in nodes if _kind(node) == "Constant"]
     nodes = [node for node in nodes if _kind(node) != "Constant"]
     defaults = {tensor.name for tensor in model.graph.initializer}
     inputs = [_input(info) for info in model.graph.input if info.name not in defaults]
@@ -183,7 +183,7 @@ def read_onnx(data: bytes, folder: Path) -> Graph:
         inputs, constants = _widened(inputs, constants)
 
     dtype = row_dtype(inputs, constants)
-    operations = tuple(_operation(node, weights, opsets[""], dtype) for node in nodes)
+    operations = tuple(_operation(node, tensors, opsets[""], dtype) for node in nodes)
     plain = len(outputs) == 1 and _is_plain(nodes, inputs, constants)
     graph = Graph(tuple(inputs), constants, operations, tuple(outputs), _column_names(model, inputs), plain)
     return replace(graph, reference=functools.partial(onnx_reference.evaluate, nodes, opsets, graph))

@@ -62,7 +62,7 @@ def locations(data: bytes) -> set[str]:
     return {name for name in names if isinstance(name, str) and "\0" not in name}
 
 
-class Weights:
+class TensorReader:
     """Decodes tensors, within one budget for the whole file."""
 
     def __init__(self, folder: Path) -> None:

@@ -106,7 +106,7 @@ def _flat_rows(x: Tensor, width: int) -> Tensor:
     raise WrongShape(f"the model takes a batch of rows of {width} inputs, not the shape {tuple(x.shape)}")
 
 
-class Program(nn.Module):
+class LoadedGraph(nn.Module):
     """Maps (batch, n) to (batch, m): a row holds the file's inputs, flattened, and gives its outputs so."""
 
     input_names: tuple[str, ...] | None
@@ -159,8 +159,8 @@ class Program(nn.Module):
         return torch.stack([self._run_row(row) for row in rows])
 
 
-class Chain(nn.Sequential):
-    """A file that is one chain of layers, as those layers. Like Program, it converts what it is given."""
+class LoadedChain(nn.Sequential):
+    """A file that is one chain of layers, as those layers. Like LoadedGraph, it converts what it is given."""
 
     input_names: tuple[str, ...] | None = None
 

@@ -25,9 +25,11 @@ def as_weights(model: Any) -> Weights:
     if isinstance(model, nn.Sequential):  # the usual case need not wait for the import below
         return module_weights(model)
     if isinstance(model, nn.Module):
-        from ..capture.program import Program
+        from ..capture.program import LoadedGraph
 
-        return _graph_weights(model, logits=False) if isinstance(model, Program) else module_weights(model)
+        return (
+            _graph_weights(model, logits=False) if isinstance(model, LoadedGraph) else module_weights(model)
+        )
     if isinstance(model, str | os.PathLike):
         return open_weights(model)
     if isinstance(model, list | tuple):
@@ -63,13 +65,13 @@ def open_weights(*paths: str | os.PathLike[str], bound: float | None = None, log
 def _graph_weights(model: nn.Module, *, logits: bool) -> Weights:
     """What ta.load returns: a plain chain, or a graph that has to be lowered to one."""
     from ..capture import lower
-    from ..capture.program import Program
+    from ..capture.program import LoadedGraph
     from ..domain import Domain
 
     if isinstance(model, nn.Sequential):
         squashed = isinstance(model[-1], nn.Sigmoid | nn.Tanh | nn.Softmax)
         return module_weights(nn.Sequential(*list(model)[:-1]) if logits and squashed else model)
-    assert isinstance(model, Program)
+    assert isinstance(model, LoadedGraph)
     lowered = lower(model, Domain.binary(model.n_inputs), logits=logits)
     network = lowered.network
     if network.head:
