@@ -4,6 +4,8 @@ import gzip
 import os
 import shutil
 import uuid
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from .errors import FileError
@@ -32,23 +34,44 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None
 
     A file that is replaced keeps its permissions. One whose name ends in .gz is packed, as readers expect.
     """
-    require_writable(path)
-    data = content.encode() if isinstance(content, str) else content
-    if is_packed(path):
-        data = gzip.compress(data, mtime=0)
-    target = Path(os.path.realpath(path))
-    scratch = target.parent / f".{uuid.uuid4().hex}.tmp"
+    write_together({path: content})
+
+
+def write_together(contents: Mapping[str | os.PathLike[str], str | bytes]) -> None:
+    """Write files that belong together, each as `write_atomically` does. If one fails, none has changed."""
+    for path in contents:
+        require_writable(path)
+    targets = {path: Path(os.path.realpath(path)) for path in contents}
     try:
-        file = scratch.open("xb")
-        try:
-            with file:
-                if target.exists():
-                    shutil.copymode(target, scratch)  # before any content that the mode may protect
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            scratch.replace(target)
-        finally:
-            scratch.unlink(missing_ok=True)
+        with ExitStack() as scratch, ExitStack() as undo:
+            new, old = {}, {}
+            for path, content in contents.items():
+                data = content.encode() if isinstance(content, str) else content
+                data = gzip.compress(data, mtime=0) if is_packed(path) else data
+                new[path] = _staged(targets[path], data, scratch)
+            *earlier, last = contents  # nothing can fail after the last, so it needs no way back
+            for path in earlier:
+                if targets[path].exists():
+                    old[path] = _staged(targets[path], targets[path].read_bytes(), scratch)
+            for path, target in targets.items():
+                new[path].replace(target)
+                if path in old:
+                    undo.callback(old[path].replace, target)
+                elif path != last:
+                    undo.callback(target.unlink)
+            undo.pop_all()
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _staged(target: Path, data: bytes, cleanup: ExitStack) -> Path:
+    """A file beside target that is on the disk in full, ready to take its place."""
+    scratch = target.parent / f".{uuid.uuid4().hex}.tmp"
+    with scratch.open("xb") as file:
+        cleanup.callback(scratch.unlink, missing_ok=True)
+        if target.exists():
+            shutil.copymode(target, scratch)  # before any content that the mode may protect
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    return scratch

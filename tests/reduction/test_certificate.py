@@ -1,5 +1,8 @@
 import copy
+import functools
+import itertools
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -35,6 +38,61 @@ def test_a_version_1_certificate_still_loads_and_proves():
     assert certificate.domain == ta.Domain([0, 0, -1], [1, 1, 1], ["speed", "größe", "slope"])
     assert certificate.to_dict() == json.loads(FIXTURE.read_text())
     assert ta.check(*stored_models(), FIXTURE)
+
+
+@pytest.mark.parametrize("name", ["relu", "leaky", "softmax", "sigmoid", "constant"])
+def test_files_of_version_1_still_check(name):
+    folder = FIXTURE.with_name("version_1")
+    model, reduced = ta.load(folder / f"{name}.original.onnx"), ta.load(folder / f"{name}.onnx")
+    outcome = ta.check(model, reduced, folder / f"{name}.certificate.json")
+    assert outcome, outcome
+
+
+@pytest.mark.parametrize("failing", ["fsync", "replace"])
+@pytest.mark.parametrize("earlier", [False, True])
+def test_a_failed_save_leaves_the_old_pair(case, tmp_path, monkeypatch, failing, earlier):
+    model, small = case
+    path, real = tmp_path / "small.onnx", getattr(os, failing)
+    if earlier:
+        ta.reduce(model, small.certificate.domain, drop=["a"]).save(path)
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    with pytest.raises(ta.FileError, match="no folder"):
+        small.save(path, tmp_path / "absent" / "small.json")
+    for place in range(2):
+        calls = itertools.count()
+
+        def full(*arguments, place=place, calls=calls):
+            if next(calls) == place:
+                raise OSError(28, "No space left on device")
+            real(*arguments)
+
+        monkeypatch.setattr(os, failing, full)
+        with pytest.raises(ta.FileError, match="No space"):
+            small.save(path)
+        assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("made", "words"),
+    [({"logits": True}, "the logit"), ({"output": [1e-6]}, "the sum of the outputs weighted by (1e-06)")],
+)
+def test_a_gate_pins_the_output_and_the_logits(made, words):
+    model, domain = mlp([3, 4, 1], faint=[0], tail=[nn.Sigmoid()]), ta.Domain.binary(3)
+    small = ta.reduce(model, domain, drop=[0], **made)
+    check = functools.partial(ta.check, model, small.model, small.certificate)
+    for gate in ({"domain": domain}, {"max_error": 1.0}, {"output": 0}):
+        outcome = check(**gate)
+        assert outcome.verdict == "failed" and f"is about {words}, not " in outcome.reason
+    for outcome in (check(), check(domain=domain, max_error=1.0, **made)):
+        assert outcome and f"{words} stays within" in outcome.reason
+
+
+def test_a_gate_takes_other_words_for_the_same_output():
+    model, domain = mlp([3, 4, 2]), ta.Domain.binary(3)
+    small = ta.reduce(model, domain, drop=[0], output=1, logits=True)
+    check = functools.partial(ta.check, model, small.model, small.certificate, domain=domain)
+    assert check(output=-1) and check(output=[0, 1])
+    assert not check() and not check(output=0)
 
 
 RUNNER = """

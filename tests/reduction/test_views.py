@@ -80,6 +80,14 @@ def test_reduce_then_check(run, tmp_path):
     assert changed.exit_code == 1 and "Failed: the model is not" in changed.stdout
 
 
+def test_undecided_has_its_own_exit_status(run):
+    ta.export_onnx(mlp([8, 16, 16, 1]), "net.onnx")
+    assert run("reduce net.onnx --bounds 0 1 --drop 0,1 --rtol 0.2 --logits -o small.onnx").exit_code == 0
+    assert run(f"{CHECK} --timeout 0").exit_code == 3
+    assert run("check net.onnx --bounds 0 1 --threshold 2 --inputs 0 --timeout 0").exit_code == 3
+    assert run(f"{CHECK} --bounds 0 1 --output 0 --logits").exit_code == 0
+
+
 def test_check_a_threshold(run):
     gate = "check net.onnx --domain domain.json --threshold 0.05 --inputs"
     assert run(f"{gate} b,e").exit_code == 0

@@ -10,6 +10,8 @@ from . import options, selection, sources
 from .console import publish, say
 from .paths import InputFile, claim
 
+EXIT_STATUS = {"proved": 0, "failed": 1, "undecided": 3}
+
 
 @click.command(short_help="Prove a certificate or a threshold, as a release gate.")
 @options.model
@@ -48,31 +50,29 @@ def command(
     json_path: str | None,
     **settings: Any,
 ) -> None:
-    """Prove a claim about MODEL. The exit status is 0 if it is proved, and 1 if it is false or undecided.
+    """Prove a claim about MODEL. The exit status is 0 if it is proved, 1 if it fails, and 3 if undecided.
 
     With --certificate, the claim is that of `torchabstract reduce`. No stored bound is trusted, and a change
-    to either model fails it. If you also give a domain, the certificate must be for that one.
+    to either model fails it. If you also give a domain, the certificate's must contain it. With a domain or
+    --max-error, the certificate must be about the model's own outputs, or those of --output and --logits.
 
     With --threshold, the claim is that none of --inputs can move the output by more.
     """
     settings = {key: value for key, value in settings.items() if value is not None}
     if (certificate is None) == (threshold is None):
         raise ArgumentError("give one of --certificate FILE and --threshold T")
+    settings |= {"output": output, "logits": logits}
     if certificate is not None:
-        if inputs or output is not None or logits:
-            raise ArgumentError(
-                "a certificate names its own inputs and output; leave out --inputs, --output, --logits"
-            )
-        passed = _certificate(
+        if inputs:
+            raise ArgumentError("a certificate names its own inputs; leave out --inputs")
+        verdict = _certificate(
             model_path, domain_options, certificate, reduced, json_path, max_error=max_error, **settings
         )
     else:
         if reduced or max_error is not None:
             raise ArgumentError("--reduced and --max-error go with --certificate, not with --threshold")
-        settings |= {"threshold": threshold, "output": output, "logits": logits}
-        passed = _threshold(model_path, domain_options, inputs, json_path, **settings)
-    if not passed:
-        raise SystemExit(1)
+        verdict = _threshold(model_path, domain_options, inputs, json_path, threshold=threshold, **settings)
+    raise SystemExit(EXIT_STATUS[verdict])
 
 
 def _certificate(
@@ -82,7 +82,7 @@ def _certificate(
     reduced: str | None,
     json_path: str | None,
     **settings: Any,
-) -> bool:
+) -> str:
     from .. import capture
     from ..reduction import Certificate, check
     from ..reduction.certificate import SUFFIX
@@ -99,7 +99,7 @@ def _certificate(
     )
     outcome = check(model, capture.load(reduced), certificate, domain=domain, **settings)
     publish(str(outcome), outcome.to_dict, json_path)
-    return bool(outcome)
+    return outcome.verdict
 
 
 def _threshold(
@@ -108,7 +108,7 @@ def _threshold(
     inputs: tuple[str, ...],
     json_path: str | None,
     **settings: Any,
-) -> bool:
+) -> str:
     from ..analysis.impact import insignificant
 
     model, domain = sources.load(model_path, domain_options)
@@ -118,4 +118,4 @@ def _threshold(
         say(f"Failed: above the threshold: {', '.join(found.refuted)}.")
     elif found.unknown:
         say(f"Undecided: {', '.join(found.unknown)}.")
-    return not found.refuted and not found.unknown
+    return "failed" if found.refuted else "undecided" if found.unknown else "proved"

@@ -26,6 +26,17 @@ def certificate_path(model_path: FilePath) -> Path:
     return path.parent / f"{path.name.removesuffix('.onnx')}{SUFFIX}"
 
 
+def subject(output: int | tuple[float, ...] | None, logits: bool, count: int) -> str:
+    """What a claim is about, in words. `count` is the number of outputs, if none is chosen."""
+    noun = "logit" if logits else "output"
+    if output is None:
+        return f"the {noun}" if count == 1 else f"every {noun}"
+    if isinstance(output, tuple):
+        weights = ", ".join(f"{weight:g}" for weight in output[:8]) + ", …" * (len(output) > 8)
+        return f"the sum of the {noun}s weighted by ({weights})"
+    return f"{noun} {output}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Certificate:
     """The claim: for every x in `domain`, the reduced model on x[kept] is within `error` of the original."""

@@ -16,10 +16,10 @@ from ..capture import fingerprint, lower
 from ..domain import Domain, checked_domain
 from ..errors import ArgumentError
 from ..network import Network
-from ..question import Answer, Status, Stop
+from ..question import Answer, Status, Stop, output_rows
 from ..report.json_format import finite
 from ..text import down, plain, printable, up
-from .certificate import Certificate
+from .certificate import Certificate, subject
 from .choice import Choice
 from .removal import Removal, file_dtype, plain_torch, weights_hash
 
@@ -53,6 +53,8 @@ def check(
     *,
     domain: Domain | None = None,
     max_error: float | None = None,
+    output: Any = None,
+    logits: bool = False,
     timeout: float | None = None,
     method: str = "search",
     device: Any = None,
@@ -60,7 +62,8 @@ def check(
 ) -> Check:
     """Prove again that `reduced` is within the certificate's error of `model`. No stored bound is trusted.
 
-    A certificate states its own domain and error. Give `domain` and `max_error` to insist on yours. The
+    A certificate states its own domain and error. Give `domain` and `max_error` to insist on yours.
+    Either of them also insists on `output` and `logits`, which by default mean the model's own outputs. The
     default timeout is four times what the reduction took, between a minute and an hour.
 
     >>> assert ta.check(model, ta.load("small.onnx"), "small.certificate.json", max_error=0.5)
@@ -86,6 +89,9 @@ def check(
             logits=claim.logits,
             device=device,
         )
+        pinned = domain is not None or max_error is not None or output is not None or logits
+        if pinned and (other := _other_subject(model, claim, output, logits)):
+            return Check("failed", other)
         removal = Removal(study, logits=claim.logits)
         if not claim.fill and removal.is_copy(reduced):
             return Check("proved", "the two models do the same operations on the same weights", upper=0.0)
@@ -117,6 +123,24 @@ def _mismatch(
     if names and list(names) != [claim.domain.names[i] for i in claim.kept]:
         return "the reduced model names other inputs than the certificate keeps"
     return None
+
+
+def _other_subject(model: nn.Module, claim: Certificate, output: Any, logits: bool) -> str | None:
+    """Why the claim is not about the outputs that the gate means, if it is not."""
+    wanted = lower(model, claim.domain, logits=logits).network
+    stated = wanted if claim.logits == logits else lower(model, claim.domain, logits=claim.logits).network
+    count = wanted.n_outputs
+
+    def weights(chosen: Any) -> list[float] | None:
+        return None if chosen is None and count > 1 else output_rows(chosen, count)[0].tolist()
+
+    if (wanted.head is None) == (stated.head is None) and weights(output) == weights(claim.output):
+        return None
+    given = output if output is None or torch.as_tensor(output).ndim == 0 else tuple(weights(output) or ())
+    return (
+        f"the certificate is about {subject(claim.output, claim.logits, stated.n_outputs)}, not "
+        f"{subject(given, logits, count)}; if that is meant, give the gate the same output and logits"
+    )
 
 
 def _vector(values: Any) -> Tensor:
@@ -171,9 +195,8 @@ def _prove(
         return Check("failed", f"the witness does not reach the claimed {down(claim.lower)}", *found)
     if answer.upper <= room:
         inputs = f"{len(claim.kept)} of {len(claim.domain)} inputs"
-        return Check(
-            "proved", f"on {inputs}, the reduced model stays within {up(claim.error)} of the model", *found
-        )
+        what = subject(claim.output, claim.logits, small.n_outputs)
+        return Check("proved", f"on {inputs}, {what} stays within {up(claim.error)} of the model's", *found)
     if answer.lower > room or room < 0:
         reason = (
             f"the claimed {up(claim.error)} leaves no room for folding and rounding, up to {up(allowance, 2)}"

@@ -9,13 +9,12 @@ from torch import Tensor, nn
 
 from ..domain import Domain
 from ..errors import ArgumentError
-from ..files import write_atomically
+from ..files import require_writable, write_atomically, write_together
 from ..question import Status
 from ..reading import FilePath
 from ..report.tradeoff import Tradeoff
-from ..report.wording import output_name
-from ..text import down, printable, table, up
-from .certificate import Certificate, certificate_path
+from ..text import down, json_text, printable, table, up
+from .certificate import Certificate, certificate_path, subject
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -93,16 +92,19 @@ class Reduction:
         return self.certificate.notes
 
     def save(self, path: FilePath, certificate: FilePath | None = None) -> None:
-        """Write the model as ONNX, and its certificate: by default small.certificate.json for small.onnx."""
+        """Write the model as ONNX, and its certificate: by default small.certificate.json for small.onnx.
+
+        If either cannot be written, both files stay as they were.
+        """
         from ..export import onnx_bytes
 
+        require_writable(path)
         beside = certificate or certificate_path(path)
         if not self.within_budget:
             raise ArgumentError(f"there is no model within max_error to save. {' '.join(self.notes)}")
         if Path(beside).resolve() == Path(path).resolve():
             raise ArgumentError(f"the model and its certificate cannot both go to {path}; give two names")
-        write_atomically(path, onnx_bytes(self.model))
-        self.certificate.save(beside)
+        write_together({beside: json_text(self.certificate.to_dict()), path: onnx_bytes(self.model)})
 
     def to_dict(self) -> dict[str, Any]:
         """The certificate, with the status and the trade-off curve."""
@@ -133,9 +135,7 @@ class Reduction:
 
     def _subject(self) -> str:
         claim = self.certificate
-        if claim.output is None and self.over[-1].out_features == 1:
-            return "the logit" if claim.logits else "the output"
-        return output_name(claim.output, claim.logits).replace("any ", "every ")
+        return subject(claim.output, claim.logits, self.over[-1].out_features)
 
     def _size(self) -> str:
         layers = [layer for layer in self.model if isinstance(layer, nn.Linear)]
