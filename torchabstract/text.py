@@ -1,6 +1,9 @@
 """Bounds, names and tables as text. Rounding never tightens a bound, and a name never acts on a terminal."""
 
+import csv
 import decimal
+import functools
+import io
 import json
 import math
 import unicodedata
@@ -69,6 +72,27 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, right: Sequen
             gap = " " * (width - cell_len(line[i]))
             line[i] = gap + line[i] if title in right else line[i] + gap
     return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    """CSV in which no text runs as a formula."""
+    buffer = io.StringIO()
+    # Quoting all text keeps a semicolon in a name from starting a cell where that is the separator.
+    writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    return buffer.getvalue()
+
+
+@functools.lru_cache(maxsize=4096)
+def _inert(text: str) -> str:
+    """A leading apostrophe makes a spreadsheet take a formula as text."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(tuple("=+-@＝＋－＠")) else text
+
+
+def finite_or_none(bound: float) -> float | None:
+    """JSON has no infinity, so null stands for "no finite bound"."""
+    return bound if math.isfinite(bound) else None
 
 
 def json_text(data: dict[str, Any]) -> str:

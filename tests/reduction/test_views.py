@@ -1,11 +1,11 @@
 import json
-import xml.dom.minidom
 
 import pytest
 from click.testing import CliRunner
 
 import torchabstract as ta
 from tests.reduction.models import example, mlp
+from tests.report.pages import Page
 from torchabstract.cli import main
 
 HOSTILE = ["<script>alert(1)</script>", "\x1b[2J", "$\\frac$", "=1+1", "e", "f"]
@@ -20,19 +20,14 @@ def small():
 def test_names_stay_text(small):
     assert "\x1b" not in str(small) and "\\x1b[2J" in str(small)
     for page in (small.to_html(), small._repr_html_()):
-        assert (
-            "<script" not in page
-            and "&lt;script&gt;" in page
-            and "http" not in page.replace("http-equiv", "")
-        )
-        chart = xml.dom.minidom.parseString(page[page.index('<svg class="chart"') : page.index("</svg>") + 6])
-        assert len(chart.getElementsByTagName("circle")) == len(small.tradeoff) + 1
+        assert "<script" not in page and "&lt;script&gt;" in page and "http:" not in page
+        assert "certified error" in Page(page).charts()[0]
 
 
 def test_the_page_states_the_claim(small):
     page = small.to_html()
     assert small.certificate.model_hash in page and small.certificate.reduced_hash in page
-    assert "4 of 6 inputs" in page and "budget 0.02" in page
+    assert "4 of 6 inputs" in page and "budget 0.02" in Page(page).charts()[0]
 
 
 def test_the_table_and_the_plot_show_the_curve(small):

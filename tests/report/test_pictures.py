@@ -1,17 +1,17 @@
 import math
-import sys
 from dataclasses import replace
-from html.parser import HTMLParser
+from functools import cache
 
 import matplotlib
 import matplotlib.pyplot as plt
 import pytest
+import torch
 
 import torchabstract as ta
 from tests.report.examples import HOSTILE, example, significance
-from torchabstract.report.axis import Axis
+from tests.report.pages import Page
 from torchabstract.report.curve import witness_curve
-from torchabstract.text import printable
+from torchabstract.text import printable, shortened
 
 matplotlib.use("agg")
 
@@ -22,20 +22,9 @@ def close_figures():
     plt.close("all")
 
 
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append((tag, dict(attrs)))
-
-    def handle_data(self, data):
-        self.text += data
-
-    def shape(self):
-        return [(tag, sorted(attributes)) for tag, attributes in self.tags]
+@cache
+def shape_of(view):
+    return Page(view(example())).shape()
 
 
 def test_curves_follow_the_model():
@@ -48,14 +37,6 @@ def test_curves_follow_the_model():
     assert both.marks == [both.points[0], both.points[-1]] == [(0, 0), (1, 1)]
     margin = witness_curve(replace(report, output=(1.0, -1.0)), report["colour"])
     assert margin.marks == [(0, 0), (1, 1.5)] and margin.y_label == "output 0 - output 1"
-
-
-@pytest.mark.parametrize("values", [[0], [5, 5], [-1, 3], [1e-9, 3e-9], [1e9, 1e9 + 1], [0, math.inf, 1e300]])
-def test_ticks_are_distinct_and_stand_where_they_say(values):
-    axis = Axis.around(values, 0, 100)
-    ticks = axis.ticks()
-    assert 2 <= len(ticks) == len({label for _, label in ticks}) <= 6
-    assert all(axis(float(label)) == pytest.approx(place, abs=0.02) for place, label in ticks)
 
 
 def test_the_page_states_the_claim_and_stands_alone(tmp_path):
@@ -71,27 +52,44 @@ def test_the_page_states_the_claim_and_stands_alone(tmp_path):
         "undecided",
     ):
         assert expected in page.text
-    assert "dose\xa0=\xa00.5, age\xa0=\xa020, red\xa0=\xa01" in page.text
+    assert ["dose", "0.5", "1.5"] in page.rows and ["age", "20", "20"] in page.rows
     ids = {f"#{attributes.get('id')}" for _, attributes in page.tags}
     assert {attributes["href"] for _, attributes in page.tags if "href" in attributes} <= ids
-    assert not any(tag in ("script", "link", "img") for tag, _ in page.tags)
-    widths = [a["width"] for tag, a in page.tags if tag == "rect" and a["class"] == "possible" and "y" in a]
-    assert [float(width[:-1]) / 96 * 3.5 for width in widths] == pytest.approx([3.5, 3, 2, 1.6], abs=1e-3)
+    assert not any(tag in ("script", "link") for tag, _ in page.tags)
+    bars, *curves = page.charts()
+    assert {"dose+age", "colour", "threshold 1.75"} <= set(bars) and len(curves) == 4
+    assert {"red", "green", "blue", "A", "B"} <= set(curves[1])
+
+
+def test_the_page_names_the_model_and_its_outputs():
+    model = torch.nn.Linear(1, 2)
+    model.model_name, model.output_names = "<i>risk.onnx", ["stroke", "bleeding"]
+    report = ta.impact(model, ta.Domain.binary(1), output=1)
+    page = Page(report.to_html(title="<b>Trial 7"))
+    assert page.text.count("<b>Trial 7") == 2 and "can move bleeding of <i>risk.onnx" in page.text
+    assert "can move stroke - 2 * bleeding" in str(replace(report, output=(1.0, -2.0)))
+
+
+def test_a_page_ignores_the_users_style_and_leaves_no_figure():
+    report = replace(example(), network=None)
+    with matplotlib.rc_context({"text.usetex": True, "figure.facecolor": "black"}):
+        styled = report.to_html()
+    assert styled == report.to_html() and not plt.get_fignums()
 
 
 @pytest.mark.parametrize("view", [ta.Report.to_html, ta.Report._repr_html_])
-@pytest.mark.parametrize("name", HOSTILE)
-def test_names_stay_text_in_html(name, view):
-    page = Page(view(example([name, "age", "red", "green", "blue"])))
-    assert page.shape() == Page(view(example())).shape()
-    assert printable(name) in page.text
+@pytest.mark.parametrize("names", [HOSTILE[:2], HOSTILE[2:4], HOSTILE[4:6], HOSTILE[6:]])
+def test_names_stay_text_in_html(names, view):
+    page = Page(view(example([*names, "red", "green", "blue"])))
+    assert page.shape() == shape_of(view)
+    assert all(printable(name) in page.text and shortened(name, 28) in page.charts()[0] for name in names)
 
 
 @pytest.mark.parametrize("bounds", [(0.0, 0.0), (1.0, math.inf), (5e-324, 1e-320), (1e300, 1.7e308), None])
 def test_extreme_reports_can_be_shown(bounds):
     entries = (replace(example()[0], lower=bounds[0], upper=bounds[1]),) if bounds else ()
     report = replace(example(), entries=entries)
-    assert "nan" not in report.to_html() + report._repr_html_() + str(report)
+    assert "nan" not in Page(report.to_html() + report._repr_html_()).text + str(report)
 
 
 def test_plot():
@@ -107,9 +105,3 @@ def test_names_are_not_read_as_tex():
     figure = example([r"$\frac{$", "b", r"$\oops$", "d", "e"]).plot(0)
     figure.canvas.draw()
     assert figure.axes[1].get_xlabel() == r"$\frac{$"
-
-
-def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    with pytest.raises(ta.Error, match=r"torchabstract\[plot\]"):
-        example().plot()

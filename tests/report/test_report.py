@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import torchabstract as ta
 from tests.report.examples import HOSTILE, example, significance
+from torchabstract.report import Names
 from torchabstract.text import down, up
 
 FIXTURE = Path(__file__).with_name("report_v1.json")
@@ -72,8 +73,9 @@ def test_dataframe():
     assert list(example().to_dataframe().columns) == ["lower", "upper", "status"]
 
 
-def test_format_version_1_is_still_read_and_written():
-    assert example().to_dict() == json.loads(FIXTURE.read_text())
+def test_format_version_1_is_still_read():
+    names = {"version": 2, "model_name": "", "output_names": []}
+    assert example().to_dict() == json.loads(FIXTURE.read_text()) | names
     report = ta.Report.load(FIXTURE)
     assert report.to_dict() == example().to_dict() and report.domain == example().domain
     assert report["age"].status is ta.Status.TIMEOUT
@@ -85,11 +87,12 @@ def test_unbounded_values_and_odd_names_survive_strict_json(tmp_path):
     report = replace(
         report, entries=(replace(report[0], upper=math.inf),), rounding=math.inf, output=(1.0, -1.0)
     )
+    report = replace(report, names=Names("net.onnx", ("a", "b")))
     report.save(tmp_path / "report.json")
     json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)
     loaded = ta.Report.load(tmp_path / "report.json")
     assert (loaded[0].upper, loaded.rounding, loaded.output) == (math.inf, math.inf, (1, -1))
-    assert loaded.domain.names == tuple(HOSTILE[2:7])
+    assert loaded.domain.names == tuple(HOSTILE[2:7]) and loaded.names == report.names
 
 
 def test_verdicts_are_saved(tmp_path):
@@ -101,17 +104,17 @@ def test_verdicts_are_saved(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "format version 2"),
+        ('"version": 1', '"version": 3', "format version 3"),
         ("torchabstract.report", "other", "impact --json"),
         ('"upper": 2.00001', '"upper": 1', "'dose': lower is not"),
-        ('"upper": 2.00001', '"upper": NaN', "not a finite number"),
-        ('"upper": 2.00001, ', "", '"upper" is missing'),
+        ('"upper": 2.00001', '"upper": NaN', r"inputs\[0\].upper"),
+        ('"upper": 2.00001, ', "", "missing required field `upper`"),
         ('"columns": [2, 3, 4]', '"columns": [2]', "columns are not"),
-        ('"timeout"', '"proved"', "not a status"),
+        ('"timeout"', '"proved"', "'proved' at .*status"),
         ("[1.5, 20.0, 1.0, 0.0, 0.0]", "[1.5]", "two lists of 5"),
         ("[1.5, 20.0", "[1.1, 20.0", "not exact in torch.float32"),
         ('"float32"', '"nn"', "dtype"),
-        ('"rounding": ', '"rounding": -', "negative"),
+        ('"rounding": ', '"rounding": -', ">= 0.0 at `rounding`"),
     ],
 )
 def test_a_damaged_report_is_refused(tmp_path, old, new, message):

@@ -17,7 +17,7 @@ from ..domain import Domain, checked_domain
 from ..errors import ArgumentError
 from ..network import TINY
 from ..question import Answer, Question, Stop, output_rows
-from ..report import Entry, Report
+from ..report import Entry, Names, Report
 from .jobs import several_workers, solve_in_parallel
 from .methods import method_named
 
@@ -52,6 +52,7 @@ class Study:
                 f"Method {method!r} leaves out the final {head.kind}: all figures are on the logits."
             )
             self.lowered, logits = lower(model, domain, logits=True), True
+        self.names = Names.of(model)
         self.logits, self.model_hash = logits, self.lowered.fingerprint
         self.network = self.lowered.network.to(
             checked_device(self.lowered.device if device is None else device)
@@ -152,4 +153,5 @@ class Study:
             notes=tuple(dict.fromkeys(self.notes)),
             threshold=threshold,
             network=self.lowered.network,
+            names=self.names,
         )

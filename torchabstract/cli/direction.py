@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..text import down, table, up
+from ..text import down, finite_or_none, table, up
 from . import options, selection, sources
 from .console import progress_bar, publish
 
@@ -64,13 +64,13 @@ def _text(found: Mapping[str, "Direction"]) -> str:
 
 
 def _data(found: Mapping[str, "Direction"]) -> dict[str, Any]:
-    from ..report.json_format import encode_entry, finite
+    from ..report.json_format import encode_entry
 
     inputs = [
         {
             "name": name,
             "verdict": result.verdict,
-            "tolerance": finite(result.tolerance),
+            "tolerance": finite_or_none(result.tolerance),
             "rise": encode_entry(result.rise),
             "fall": encode_entry(result.fall),
         }

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, fx
 
-from ..errors import ArgumentError, ModelError, SolverError
+from ..errors import ArgumentError, ModelError
 from .graph import Color
 
 if TYPE_CHECKING:
@@ -71,10 +71,8 @@ def _layers(gm: fx.GraphModule) -> tuple[list[tuple[Color, ...]], list[Tensor], 
 
 
 def _new_axes(width: float, height: float) -> "Axes":
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise SolverError("drawing needs matplotlib: pip install 'torchabstract[plot]'") from error
+    from matplotlib import pyplot
+
     return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
 
 

@@ -17,8 +17,7 @@ from ..domain import Domain, checked_domain
 from ..errors import ArgumentError
 from ..network import Network
 from ..question import Answer, Status, Stop, output_rows
-from ..report.json_format import finite
-from ..text import down, plain, printable, up
+from ..text import down, finite_or_none, plain, printable, up
 from .certificate import Certificate, subject
 from .choice import Choice
 from .removal import Removal, file_dtype, plain_torch, weights_hash
@@ -43,7 +42,7 @@ class Check:
         return "\n".join(map(printable, lines))
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"upper": finite(self.upper)}
+        return asdict(self) | {"upper": finite_or_none(self.upper)}
 
 
 def check(

@@ -1,6 +1,6 @@
-"""What a line chart shows, whether it is then drawn as SVG or by matplotlib."""
+"""What the chart of a witness shows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import torch
@@ -9,14 +9,17 @@ from torch import Tensor
 from ..domain import Domain
 from ..question import output_rows
 from ..text import shortened
+from .charts import ACCENT, LITERAL, REACHED, Margins, finish
 from .entry import Entry
-from .wording import output_name, subject
+from .findings import Findings
+from .wording import subject
 
 if TYPE_CHECKING:
-    from .report import Report
+    from matplotlib.axes import Axes
 
 _POINTS = 201
 _MOST_DOTS = 40
+_MOST_LABELS = 16
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,34 @@ class Curve:
     joined: bool = True  # false where nothing lies between the points
     categories: tuple[str, ...] = ()  # what stands at x = 0, 1, ..., if x is not a quantity
 
+    @property
+    def margins(self) -> Margins:
+        """Room for the labels in inches, which is quicker to allow than to measure."""
+        slanted = max(map(len, self.categories), default=0)
+        return Margins(left=0.9, bottom=0.55 + 0.045 * slanted)
 
-def witness_curve(report: "Report", entry: Entry) -> Curve:
+    def draw(self, axes: "Axes") -> None:
+        axes.plot(*zip(*self.points, strict=True), "-" if self.joined else "o", color=REACHED)
+        for letter, mark in zip("AB", self.marks, strict=True):
+            axes.axhline(mark[1], color=ACCENT, linestyle=":", linewidth=1)
+            axes.plot(*mark, "o", color=ACCENT, markersize=8)
+            axes.annotate(letter, mark, (5, 5), textcoords="offset points")
+        axes.locator_params(nbins=5)
+        if self.categories:
+            # Of many labels, only those of the witness fit.
+            few = len(self.categories) <= _MOST_LABELS
+            places = range(len(self.categories)) if few else sorted({int(x) for x, _ in self.marks})
+            labels = [self.categories[place] for place in places]
+            axes.set_xticks(places, labels, rotation=35, ha="right", rotation_mode="anchor", **LITERAL)
+        elif not self.joined:
+            axes.locator_params("x", integer=True)
+        axes.margins(0.06, 0.12)
+        axes.set_xlabel(self.x_label, **LITERAL)
+        axes.set_ylabel(shortened(self.y_label, 32), **LITERAL)
+        finish(axes)
+
+
+def witness_curve(report: Findings, entry: Entry) -> Curve:
     """The output as the entry's input varies and the others stay as in its witness. Needs report.network."""
     assert report.network is not None
     pair = torch.stack(entry.witness).double()
@@ -41,7 +70,7 @@ def witness_curve(report: "Report", entry: Entry) -> Curve:
     worst = int((values[0] - values[1]).abs().argmax())
     heights = values[:, worst].tolist()
     several = report.output is None and values.shape[1] > 1
-    y_label = output_name(worst, report.logits) if several else subject(report).removeprefix("the ")
+    y_label = subject(replace(report, output=worst) if several else report).removeprefix("the ")
     points = list(zip(places.tolist(), heights[2:], strict=True))
     return Curve(points, list(zip(marked, heights[:2], strict=True)), style[0], y_label, *style[1:])
 

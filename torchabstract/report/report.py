@@ -1,20 +1,16 @@
 """The results of `impact` and `insignificant`."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ..arguments import amount, count
-from ..domain import Domain
-from ..errors import ArgumentError, Error, FileError
+from ..errors import Error, FileError
 from ..files import write_atomically
-from ..messages import listing, quote
-from ..network import Network
 from ..reading import FilePath, read_json
 from ..text import json_text
-from . import json_format, tables
-from .entry import Entry
-from .plot import as_figure
+from . import json_format, pictures, report_page, tables
+from .findings import Findings
+from .page import written
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,16 +19,10 @@ if TYPE_CHECKING:
 MAX_FILE_BYTES = 2**30
 
 
-def _written(text: str, path: FilePath | None) -> str:
-    if path is not None:
-        write_atomically(path, text)
-    return text
-
-
 class _Views:
     """The forms that a Report and a Significance share."""
 
-    def _content(self) -> tuple["Report", dict[str, str]]:
+    def _content(self) -> tuple[Findings, dict[str, str]]:
         """The report, and a verdict for each entry's name if there are verdicts."""
         raise NotImplementedError
 
@@ -52,21 +42,17 @@ class _Views:
 
     def to_csv(self, path: FilePath | None = None) -> str:
         """The ranked table as CSV, also written to path if given. No name in it runs as a formula."""
-        return _written(tables.as_csv(*self._content()), path)
+        return written(tables.as_csv(*self._content()), path)
 
-    def to_html(self, path: FilePath | None = None) -> str:
+    def to_html(self, path: FilePath | None = None, *, title: str | None = None) -> str:
         """A self-contained page for an auditor, also written to path if given."""
-        from .page import as_page
-
-        return _written(as_page(*self._content()), path)
+        return written(report_page.as_page(*self._content(), title), path)
 
     def _repr_html_(self) -> str:
-        from .page import as_fragment
-
-        return as_fragment(*self._content())
+        return report_page.as_fragment(*self._content())
 
     def plot(self, input: Any = None, *, threshold: float | None = None, top: int = 30) -> "Figure":
-        """The `top` largest intervals, beside the output along the witness of `input`. Needs matplotlib.
+        """The `top` largest intervals, beside the output along the witness of `input`.
 
         `input` defaults to the one with the largest witness. A loaded report has no model, so no curve.
         """
@@ -74,7 +60,7 @@ class _Views:
         if threshold is not None:
             report = replace(report, threshold=amount("threshold", threshold))
         entry = max(report, key=lambda entry: entry.lower, default=None) if input is None else report[input]
-        return as_figure(report, entry, count("top", top))
+        return pictures.as_figure(report, entry, count("top", top))
 
     def to_dataframe(self) -> "DataFrame":
         """One row for each entry, indexed by name. Needs pandas."""
@@ -82,26 +68,12 @@ class _Views:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report(_Views):
+class Report(_Views, Findings):
     """An interval on the impact of each chosen input, and what the intervals were proved for.
 
     `report["age"]` and `report[3]` find an entry by an input's name or its position in the model. A column
     of a one-hot group finds the group, and a tuple finds the group that was asked for with that tuple.
     """
-
-    entries: tuple[Entry, ...]
-    domain: Domain
-    output: int | tuple[float, ...] | None
-    method: str
-    rounding: float  # bound on the floating-point error in the difference of two runs of the model
-    rtol: float
-    atol: float
-    seconds: float
-    model_hash: str
-    logits: bool = False
-    notes: tuple[str, ...] = ()
-    threshold: float | None = None
-    network: Network | None = None  # for the curves in pictures; it is not saved
 
     @classmethod
     def load(cls, path: FilePath) -> "Report":
@@ -112,33 +84,7 @@ class Report(_Views):
         except Error as error:
             raise FileError(f"{path} is not a usable report: {error}") from error
 
-    def __len__(self) -> int:
-        return len(self.entries)
-
-    def __iter__(self) -> Iterator[Entry]:
-        return iter(self.entries)
-
-    def __getitem__(self, key: Any) -> Entry:
-        if isinstance(key, str) and (named := [entry for entry in self if entry.name == key]):
-            return named[0]
-        ((_, columns),) = self.domain.select([key])
-        for entry in self:
-            if entry.columns == columns:
-                return entry
-        names = listing(entry.name for entry in self)
-        raise ArgumentError(f"the report has no entry for {quote(key)}; it covers {names}")
-
-    def __contains__(self, key: Any) -> bool:
-        try:
-            return key in self.entries or self[key] is not None
-        except ArgumentError:
-            return False
-
-    def ranked(self) -> list[Entry]:
-        """The entries from the largest proved bound to the smallest."""
-        return sorted(self, key=lambda entry: (-entry.upper, -entry.lower))
-
-    def _content(self) -> tuple["Report", dict[str, str]]:
+    def _content(self) -> tuple[Findings, dict[str, str]]:
         return self, {}
 
 
@@ -152,7 +98,7 @@ class Significance(_Views):
     refuted: list[str]
     unknown: list[str]
 
-    def _content(self) -> tuple[Report, dict[str, str]]:
+    def _content(self) -> tuple[Findings, dict[str, str]]:
         lists = {"proved": self.proved, "refuted": self.refuted, "unknown": self.unknown}
         report = replace(self.report, threshold=self.threshold)
         return report, {name: verdict for verdict, names in lists.items() for name in names}

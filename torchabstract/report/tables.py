@@ -1,25 +1,22 @@
 """A report as a table for the terminal, a spreadsheet or pandas."""
 
-import csv
-import io
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..text import down, printable, table, up
+from ..optional import require
+from ..text import csv_text, down, printable, table, up
 from .entry import Entry
-from .optional import require
+from .findings import Findings
 from .wording import VERDICTS, axis_end, digits, subject, summary
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from .report import Report
-
 _BAR = 20
 
 
-def as_text(report: "Report", verdicts: Mapping[str, str]) -> str:
-    shown, scale = digits(report), axis_end(report)
+def as_text(report: Findings, verdicts: Mapping[str, str]) -> str:
+    shown, scale = digits(report.rtol), axis_end(report)
     header = ["input", "lower", "upper", "verdict" if verdicts else "status", ""]
     rows = [
         [
@@ -59,21 +56,10 @@ def _columns(entries: list[Entry], verdicts: Mapping[str, str]) -> dict[str, lis
     return columns | ({"verdict": [verdicts[entry.name] for entry in entries]} if verdicts else {})
 
 
-def as_csv(report: "Report", verdicts: Mapping[str, str]) -> str:
+def as_csv(report: Findings, verdicts: Mapping[str, str]) -> str:
     columns = _columns(report.ranked(), verdicts)
-    columns["name"] = [_inert(name) for name in columns["name"]]
-    buffer = io.StringIO()
-    # Quoting all text keeps a semicolon in a name from starting a cell where that is the separator.
-    writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerows([columns, *zip(*columns.values(), strict=True)])
-    return buffer.getvalue()
+    return csv_text([columns, *zip(*columns.values(), strict=True)])
 
 
-def _inert(name: str) -> str:
-    """A leading apostrophe makes a spreadsheet take a formula as text."""
-    name = printable(name)
-    return f"'{name}" if name.lstrip().startswith(tuple("=+-@＝＋－＠")) else name
-
-
-def as_dataframe(report: "Report", verdicts: Mapping[str, str]) -> "DataFrame":
+def as_dataframe(report: Findings, verdicts: Mapping[str, str]) -> "DataFrame":
     return require("pandas", extra="pandas").DataFrame(_columns(list(report), verdicts)).set_index("name")

@@ -5,30 +5,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..text import down, plain, table, up
-from .axis import Axis
-from .json_format import finite
-from .optional import require
-from .plot import ACCENT, POSSIBLE, REACHED, new_figure
+import numpy as np
+
+from ..optional import require
+from ..text import down, finite_or_none, plain, table, up
+from . import charts
+from .charts import ACCENT, POSSIBLE, REACHED
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from pandas import DataFrame
-
-
-class LogAxis(Axis):
-    def clamped(self, value: float) -> float:
-        return min(max(value, self.low), self.high)
-
-    def __call__(self, value: float) -> float:
-        return Axis(math.log(self.low), math.log(self.high), self.start, self.end)(
-            math.log(self.clamped(value))
-        )
-
-    def ticks(self, *, whole: bool = False) -> list[tuple[float, str]]:
-        powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)))
-        values = [k * 10.0**power for power in powers for k in ((1, 2, 5) if len(powers) < 4 else (1,))]
-        return [(self(value), f"{value:g}") for value in values if self.low <= value <= self.high]
 
 
 @dataclass(frozen=True)
@@ -78,23 +65,27 @@ class Tradeoff:
         return table(header, rows, right=header[:3])
 
     def to_list(self) -> list[dict[str, Any]]:
-        return [vars(point) | {"error": finite(point.error), "names": list(point.names)} for point in self]
+        return [
+            vars(point) | {"error": finite_or_none(point.error), "names": list(point.names)} for point in self
+        ]
 
     def to_dataframe(self) -> "DataFrame":
         rows = [vars(point) | {"chosen": point == self.chosen} for point in self]
         return require("pandas", extra="pandas").DataFrame(rows).set_index("dropped")
 
-    def log_axis(self, start: float = 0, end: float = 1) -> LogAxis:
-        """An axis for the errors. Those below a millionth of the largest lie on its lower end."""
+    def plot(self) -> "Figure":
+        figure = charts.new_figure(6.5, 4.2)
+        self.draw(figure.subplots())
+        figure.axes[0].set_title("What dropping more inputs costs", loc="left")
+        return figure
+
+    def draw(self, axes: "Axes") -> None:
+        """The errors lie on a log scale, and those below a millionth of the largest on its lower end."""
         values = [value for point in self for value in (point.lower, point.error) if point.dropped]
         values = [value for value in (*values, self.max_error or 0.0) if 1e-290 < value < 1e290] or [1.0]
-        return LogAxis(max(min(values), 1e-6 * max(values)) / 2, max(values) * 1.5, start, end)
-
-    def plot(self) -> "Figure":
-        figure = new_figure(6.5, 4.2)
-        axes, axis = figure.subplots(), self.log_axis()
+        low, high = max(min(values), 1e-6 * max(values)) / 2, max(values) * 1.5
         counts = [point.dropped for point in self]
-        lower, error = ([axis.clamped(getattr(p, end)) for p in self] for end in ("lower", "error"))
+        lower, error = np.clip([(point.lower, point.error) for point in self], low, high).T
         axes.fill_between(counts, lower, error, color=POSSIBLE, alpha=0.5, linewidth=0)
         axes.plot(counts, error, "o-", color=REACHED, markersize=4, clip_on=False, label="certified error")
         axes.plot(counts, lower, ".:", color=REACHED, clip_on=False, label="reached by a witness")
@@ -104,10 +95,7 @@ class Tradeoff:
             )
         height = error[self.points.index(self.chosen)]
         axes.plot(self.chosen.dropped, height, "o", color=ACCENT, markersize=9, clip_on=False, label="chosen")
-        axes.set(yscale="log", ylim=(axis.low, axis.high), xlabel="inputs dropped", ylabel="largest error")
+        axes.set(yscale="log", ylim=(low, high), xlabel="inputs dropped", ylabel="largest error")
         axes.set_xlim(counts[0] - 0.5, counts[-1] + 0.5)
         axes.locator_params("x", integer=True, min_n_ticks=1)
-        axes.set_title("What dropping more inputs costs", loc="left", fontsize=11)
-        axes.spines[["top", "right"]].set_visible(False)
-        figure.legend(loc="outside lower left", ncols=4, frameon=False, fontsize=9)
-        return figure
+        charts.finish(axes, legend=True)

@@ -2,45 +2,54 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
 
-from ..text import plain
+from ..text import plain, shortened
 from .entry import Entry
-
-if TYPE_CHECKING:
-    from .report import Report
+from .findings import Findings
 
 VERDICTS = {"proved": "insignificant", "refuted": "significant", "unknown": "undecided"}
 
 
-def output_name(output: int | tuple[float, ...] | None, logits: bool = False) -> str:
-    """What the bounds are about, to follow "can move"."""
+def output_name(
+    output: int | tuple[float, ...] | None,
+    logits: bool = False,
+    names: Sequence[str] = (),
+    count: int | None = None,
+) -> str:
+    """What the bounds are about, to follow "can move". `count` is the number of outputs, if it is known."""
     noun = "logit" if logits else "output"
+    # The names are those of what the model returns, which a logit is not.
+    names = () if logits or count not in (None, len(names)) else names
+
+    def one(index: int) -> str:
+        return shortened(names[index], 60) if 0 <= index < len(names) else f"{noun} {index}"
+
     if output is None:
-        return f"any {noun}"
+        if 0 < len(names) <= 3:
+            return " or ".join(map(one, range(len(names))))
+        return f"the {noun}" if count == 1 else f"any {noun}"
     if isinstance(output, int):
-        return f"{noun} {output}"
+        return one(output)
     terms = [
-        f"{'-' if weight < 0 else '+'} {'' if abs(weight) == 1 else plain(abs(weight)) + ' * '}{noun} {i}"
+        f"{'-' if weight < 0 else '+'} {'' if abs(weight) == 1 else plain(abs(weight)) + ' * '}{one(i)}"
         for i, weight in enumerate(output)
         if weight
     ]
     return " ".join(terms).removeprefix("+ ") if 0 < len(terms) <= 4 else f"a weighted sum of the {noun}s"
 
 
-def subject(report: "Report") -> str:
-    if report.output is None and report.network and report.network.n_outputs == 1:
-        return "the logit" if report.logits else "the output"
-    return output_name(report.output, report.logits)
+def subject(report: Findings) -> str:
+    count = report.network.n_outputs if report.network else None
+    return output_name(report.output, report.logits, report.names.outputs, count)
 
 
-def digits(report: "Report") -> int:
+def digits(rtol: float) -> int:
     """Enough significant digits to show the tolerance that was asked for."""
-    return min(max(2 + math.ceil(-math.log10(report.rtol)), 4), 10) if 0 < report.rtol < 1 else 6
+    return min(max(2 + math.ceil(-math.log10(rtol)), 4), 10) if 0 < rtol < 1 else 6
 
 
-def summary(report: "Report", verdicts: Mapping[str, str]) -> str:
+def summary(report: Findings, verdicts: Mapping[str, str]) -> str:
     """How many entries ended in each way."""
     endings = Counter(VERDICTS[verdicts[entry.name]] if verdicts else entry.status for entry in report)
     counts = ", ".join(f"{count} {ending}" for ending, count in endings.most_common()) or "none"

@@ -9,8 +9,8 @@ from ..analysis.study import Study
 from ..arguments import amount
 from ..domain import Domain
 from ..errors import ArgumentError
+from ..optional import require
 from ..reduction.api import units_to_drop
-from ..report.optional import require
 from .hook import Outcome, after_training, made
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from ..errors import SolverError
+from .errors import SolverError
 
 
 def require(module: str, *, extra: str) -> ModuleType:
