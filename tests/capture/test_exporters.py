@@ -61,10 +61,10 @@ def export(model, inputs, how, dynamic, folder):
     "how", ["legacy", *(pytest.param(x, marks=needs_torch_2_9) for x in ("dynamo", "pt2"))]
 )
 def test_pytorch(how, dynamic, tmp_path):
-    model, x = seeded(Everything).train(how == "pt2"), points_of(GRID, 40)
+    model, x = seeded(Everything).eval(), points_of(GRID, 40)
     loaded = ta.load(export(model, (x[:3, :1].clone(), x[:3, 1:].clone()), how, dynamic, tmp_path))
     with torch.no_grad():
-        expected = model.eval()(x[:, :1], x[:, 1:])
+        expected = model(x[:, :1], x[:, 1:])
     torch.testing.assert_close(loaded(x), expected)
     assert_lowered_gives(lower(loaded, GRID), x, expected)
 
@@ -73,6 +73,55 @@ def test_pytorch(how, dynamic, tmp_path):
 def test_an_input_without_a_batch_axis(how, tmp_path):
     model = assert_loads_as_it_runs(export(seeded(mlp).eval(), (torch.ones(4),), how, False, tmp_path))
     torch.testing.assert_close(model(points_of(BOX)), seeded(mlp)(points_of(BOX)))
+
+
+class Forward(nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.a, self.norm, self.body = nn.Linear(4, 4), nn.BatchNorm1d(4), body
+
+    def forward(self, x):
+        return self.body(self, x)
+
+
+def partly_frozen(m, x):
+    with torch.no_grad():
+        hidden, twice = m.a(x).relu(), 2 * x
+    return torch.einsum("bi,ij->bj", hidden, m.a.weight).view(-1, 2, 2).reshape_as(x) + twice
+
+
+@needs_torch_2_9
+@pytest.mark.parametrize("dynamic", [True, False])
+def test_an_archive_with_einsum_reshape_as_and_no_grad(dynamic, tmp_path):
+    model, x = seeded(lambda: Forward(partly_frozen)).eval(), points_of(BOX, 40)
+    loaded = ta.load(export(model, (x[:3].clone(),), "pt2", dynamic, tmp_path))
+    torch.testing.assert_close(loaded(x), model(x))
+    assert_lowered_gives(lower(loaded, BOX), x, model(x).detach())
+
+
+@pytest.mark.parametrize("how", ["legacy", pytest.param("pt2", marks=needs_torch_2_9)])
+def test_a_dropout_that_survives_eval_is_refused(how, tmp_path):
+    model = Forward(lambda m, x: nn.functional.dropout(m.a(x))).eval()
+    with pytest.raises(ta.ModelError, match="dropout that is switched on"):
+        ta.load(export(model, (torch.ones(2, 4),), how, False, tmp_path))
+
+
+@needs_torch_2_9
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda m, x: m.norm(x),
+        lambda m, x: nn.functional.batch_norm(x, m.norm.running_mean, m.norm.running_var, training=True),
+    ],
+)
+def test_an_archive_with_batch_statistics_is_refused(body, tmp_path):
+    with pytest.raises(ta.ModelError, match="statistics of its batch"):
+        ta.load(export(Forward(body), (torch.ones(2, 4),), "pt2", False, tmp_path))
+
+
+def test_ceil_mode_pooling(tmp_path):
+    model = nn.Sequential(nn.AvgPool2d(2, ceil_mode=True), nn.Flatten())
+    assert_loads_as_it_runs(export(model, (torch.ones(1, 1, 5, 5),), "legacy", True, tmp_path))
 
 
 class Trap:

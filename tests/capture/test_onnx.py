@@ -18,6 +18,8 @@ from torchabstract.capture import limits, lower, onnx_ops
 ROW = "(float[N, 4] x) => (float[N, M] y)"
 IMAGE = "(float[N, 2, 5, 6] x) => (float[N, C, H, W] y)"
 F32 = np.float32
+DROPOUT = {"p": F32(0.5), "none": F32(0), "on": True, "off": False}
+STATISTICS = {"s": F32([1] * 4), "b": F32([0] * 4), "m": F32([0] * 4), "v": F32([1] * 4)}
 
 
 def dense():
@@ -49,6 +51,9 @@ GRAPHS = {
         v=F32([1, 2, 3, 4]),
     ),
     "backward_slice": build(ROW + "{y = Slice(x, a, b, c, d)}", a=[-1], b=[-(2**62)], c=[1], d=[-2]),
+    "backward_from_before": build(ROW + "{y = Slice(x, a, b, c, d)}", a=[-9], b=[-20], c=[1], d=[-1]),
+    "out_of_order": build(ROW + "{y = Add(r, h) r = Relu(h) h = MatMul(x, w)}", w=(4, 4)),
+    "idle_dropout": build(ROW + "{h = Dropout(x, p, off) y = Dropout(h, none, on)}", **DROPOUT),
     "split": build(ROW + "{a, b = Split<axis=1>(x) y = Max(a, b)}"),
     "old_softmax": build("(float[N, 3, 1] x) => (float[N, 3, 1] y) {y = Softmax<axis=1>(x)}", 11),
     "two_in_two_out": build(
@@ -132,6 +137,32 @@ def test_double_weights_behind_a_float_input(tmp_path):
     assert model(torch.eye(4)).tolist() == weight.tolist()
 
 
+def test_a_half_file_with_float_statistics_keeps_its_rounding(tmp_path):
+    text = """(float16[N, 4] x) => (float16[N, 1] y) {
+        n = BatchNormalization<epsilon=0.0>(x, s, b, m, v) y = MatMul(n, w)}"""
+    path = saved(build(text, **STATISTICS, w=np.float16([[1], [0.04], [0], [0]])), tmp_path)
+    domain = ta.Domain([100, 0, 0, 0], [101, 1, 1, 1])
+    low, high = runtime_outputs(path, torch.tensor([[100.0, 0, 0, 0], [100, 1, 0, 0]]))
+    assert high - low == 0.0625
+    model = assert_loads_as_it_runs(path, domain)
+    assert not ta.insignificant(model, domain, 0.05, [1], timeout=1).proved
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        build(
+            ROW + "{y = BatchNormalization(x, s, b, m, v)}", **STATISTICS | dict.fromkeys("mv", np.ones(4))
+        ),
+        build(
+            "(float[N, 2] a, double[N, 2] b) => (float[N, 2] y, double[N, 2] z) {y = Add(a, a) z = Neg(b)}"
+        ),
+    ],
+)
+def test_a_double_beside_a_float_does_not_hide_its_rounding(graph, tmp_path):
+    assert lower(ta.load(saved(graph, tmp_path)), ta.Domain([0] * 4, [1] * 4)).rounding()[0] > 2**-25
+
+
 def test_a_file_without_inputs_is_a_constant(tmp_path):
     text = "(float[N, 0] x) => (float[N, 1] y) {y = Gemm(x, w, b)}"
     model = ta.load(saved(build(text, w=(0, 1), b=F32([2.5])), tmp_path))
@@ -153,6 +184,16 @@ REFUSED = {
     r"\(MatMul\) has a weight.*not finite": build(ROW + "{y = MatMul(x, w)}", w=np.full((4, 1), np.nan, F32)),
     r"\(Relu\) cannot be run.*novelty": build(ROW + "{y = Relu<novelty=1>(x)}"),
     r"\(Gemm\) cannot be run": build(ROW + "{y = Gemm(x, w)}", w=(3, 3)),
+    r"\(Dropout\) is a dropout that is switched on": build(ROW + '{y = Dropout(x, "", on)}', **DROPOUT),
+    r"'y' \(BatchNormalization\) normalises by the statistics of its batch": build(
+        ROW + "{y, p, q = BatchNormalization<training_mode=1>(x, s, b, m, v)}", **STATISTICS
+    ),
+    r"statistics of its batch": build(
+        ROW + "{y, p, q, r, t = BatchNormalization(x, s, b, m, v)}", 9, **STATISTICS
+    ),
+    r"mixes float16": build(ROW + "{y = Add(x, h)}", h=np.float16(1)),
+    r"steps backwards": build(ROW + "{y = Slice(x, a, b, c, a)}", a=[-1], b=[2**63 - 1], c=[1]),
+    r"depends on itself": build(ROW + "{y = Add(x, h) h = Relu(y)}"),
     r"undefined value": build(ROW + "{y = Add(x, missing)}"),
     r"no fixed shape": build("(float[N, K] x) => (float[N, K] y) {y = Relu(x)}"),
     r"opset is older": build(ROW + "{y = Relu(x)}", 6),

@@ -44,7 +44,7 @@ def test_a_sign_that_float64_loses_is_found():
     assert testers.check_zero([hidden, -tiny]).guarantee == Guarantee.EXACT
 
 
-@pytest.mark.parametrize("method", ["probe", "one_sided", "two_sided", "vanilla"])
+@pytest.mark.parametrize("method", ["probe", "dense", "one_sided", "two_sided", "vanilla"])
 def test_no_correct_network_is_rejected(method):
     for seed, (build, target) in enumerate(CORRECT * 2):
         assert CHECKS[target](build(150, 201, seed=seed), method=method, seed=seed).verdict == Verdict.ACCEPT
@@ -95,7 +95,7 @@ def test_exact_verdicts_agree_with_enumeration(seed, monkeypatch):
         assert truth or bool(model(result.witness) > 0) == (target == "zero")
         with monkeypatch.context() as patch:  # branch and bound alone
             patch.setattr(exact, "ENUMERATION", 0)
-            patch.setattr(exact, "probe", lambda trial, target: exact.Finding(Guarantee.SEARCHED))
+            patch.setattr(exact, "dense", lambda trial, target: exact.Finding(Guarantee.SEARCHED))
             assert biased or testers.decide_exact(model, target).guarantee == expected
 
 
@@ -116,8 +116,54 @@ def test_with_biases_the_zero_input_counts():
 
 def test_probe_says_that_a_bias_can_hide_dense_violations():
     step = Weights([torch.ones(1, 500), torch.ones(1)], [[-100.0], None])
-    assert "vanilla" in testers.check_zero(step).notes[-1]
+    assert "vanilla" in testers.check_zero(step, method="probe").notes[-1]
     assert testers.check_zero(step, method="vanilla").verdict == Verdict.REJECT
+
+
+@pytest.mark.parametrize("threshold", [100, 150, 250, 299.5])
+def test_the_default_also_runs_dense_inputs(threshold):
+    step = Weights([torch.ones(1, 300), torch.ones(1)], [[-threshold], None])
+    for result in testers.check_zero(step), testers.check_zero(step, inputs=8, budget=10**6):
+        assert result.verdict == Verdict.REJECT and result.witness.sum() > threshold
+    assert testers.check_zero(step, method="probe").verdict == Verdict.ACCEPT
+
+
+def test_the_default_rejects_a_trained_classifier_that_says_1_on_half_of_all_inputs():
+    x = torch.randint(2, (512, 300), generator=torch.Generator().manual_seed(0)).float()
+    model = random_net([300, 16, 1], 0, bias=True)
+    model[0].weight.data /= 20
+    for _ in range(100):
+        logits = model(x - 0.5)[:, 0]
+        model.zero_grad()
+        nn.functional.binary_cross_entropy_with_logits(logits, (x.mean(1) > 0.5).float()).backward()
+        for tensor in model.parameters():
+            tensor.data -= 0.2 * tensor.grad
+    model[0].bias.data -= model[0].weight.data.sum(1) / 2
+    assert 0.4 < (model(x) > 0).float().mean() < 0.6
+    assert testers.check_zero(model, method="probe").verdict == Verdict.ACCEPT
+    result = testers.check_zero(model)
+    assert result.verdict == Verdict.REJECT and model(result.witness) > 0
+
+
+def test_the_default_bounds_its_misses_unless_the_network_is_huge():
+    assert testers.check_zero(families.twins(100, 100)).guarantee == Guarantee.CLOSE
+    assert testers.check_zero(families.twins(20_000, 7000)).method == "probe"
+
+
+class OnMps(torch.Tensor):
+    """As there, one copy that both moves and converts writes nothing."""
+
+    def to(self, *args, **named):
+        moved = torch.Tensor.to(self, *args, **named).as_subclass(torch.Tensor)
+        return moved if moved.dtype == self.dtype else torch.zeros_like(moved)
+
+    def detach(self):
+        return self
+
+
+def test_weights_are_moved_before_they_are_converted():
+    matrices = [torch.ones(3, 4).as_subclass(OnMps), torch.ones(3)]
+    assert testers.check_zero(matrices, device="cpu").verdict == Verdict.REJECT
 
 
 def test_two_logits_become_their_difference_and_several_outputs_stay_apart():
@@ -141,7 +187,7 @@ def test_a_budget_is_kept_and_rejects_statistically():
 
 
 def test_an_accept_without_a_bound_says_so():
-    result = testers.check_zero(families.twins(100, 100))
+    result = testers.check_zero(families.twins(100, 100), method="probe")
     assert result.guarantee == Guarantee.SEARCHED
     assert all("no bound" in text for text in (str(result), repr(result), json.dumps(result.to_dict())))
     few = testers.check_zero(families.twins(100, 100), method="vanilla", samples=29)

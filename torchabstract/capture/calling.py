@@ -7,9 +7,11 @@ import math
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils import _pytree as pytree
 
 from ..errors import DomainError, Error, ModelError
 from . import limits
@@ -21,11 +23,14 @@ from .tape import Tape
 MAX_GUESSES = 2_000
 NAME_SHAPES = (
     "If it takes other shapes or types, set model.example_input_array to a batch of its input, "
-    "or to a tuple with one for each argument"
+    "or to a tuple or dict with one for each argument"
 )
 
 
-@dataclass(frozen=True)
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+@dataclass(frozen=True, eq=False)
 class Signature:
     """A model's input tensors, without their batch axis. A flat row holds them one after the other."""
 
@@ -33,6 +38,7 @@ class Signature:
     dtypes: tuple[torch.dtype, ...]
     dtype: torch.dtype  # of the flat rows
     device: torch.device
+    example: Arguments | None = None  # whose tensors the inputs replace; without it, each is one argument
 
     @property
     def width(self) -> int:
@@ -42,18 +48,53 @@ class Signature:
         """(batch, width) to (batch, outputs)."""
         parts = rows.split([math.prod(shape) for shape in self.shapes], 1) if self.shapes[1:] else [rows]
         layout = zip(parts, self.shapes, self.dtypes, strict=True)
-        result = model(*(x.to(dtype).contiguous().view(len(rows), *shape) for x, shape, dtype in layout))
+        inputs = (x.to(dtype).contiguous().view(len(rows), *shape) for x, shape, dtype in layout)
+        if self.example is None:
+            result = model(*inputs)
+        else:
+            args, named = pytree.tree_map_only(Tensor, lambda _: next(inputs), self.example)
+            result = model(*args, **named)
         outputs = [y.reshape(len(rows), -1) for y in tensors_in(result) if y.numel()]
         if not outputs:
             raise ModelError(f"the model returns {type(result).__name__} with no numbers; return a tensor")
         return torch.cat(outputs, 1) if outputs[1:] else outputs[0]
 
 
+def _forward(model: nn.Module) -> inspect.Signature:
+    if not isinstance(model, torch.jit.ScriptModule):
+        return inspect.signature(getattr(model, "_orig_mod", model).forward)
+    kind, required = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+    arguments = model.forward.schema.arguments[1:]  # type: ignore[attr-defined]
+    return inspect.Signature(
+        [
+            inspect.Parameter(a.name, kind, default=None if a.has_default_value() else required)
+            for a in arguments
+        ]
+    )
+
+
 def _arity(model: nn.Module) -> int:
-    if isinstance(model, torch.jit.ScriptModule):
-        return sum(not a.has_default_value() for a in model.forward.schema.arguments[1:])  # type: ignore[attr-defined]
-    parameters = inspect.signature(getattr(model, "_orig_mod", model).forward).parameters.values()
+    parameters = _forward(model).parameters.values()
     return max(1, sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters))
+
+
+def _ways_to_pass(model: nn.Module, example: Any) -> Iterator[Arguments]:
+    """Spread out over the arguments where that fits, as Lightning does it, and then as one argument."""
+    with contextlib.suppress(TypeError):
+        if isinstance(example, dict):
+            bound = _forward(model).bind(**example)
+            yield bound.args, bound.kwargs  # in the order of the arguments
+        elif isinstance(example, list | tuple):
+            yield _forward(model).bind(*example).args, {}
+    yield (example,), {}
+
+
+def _like(example: Arguments, dtype: torch.dtype, device: torch.device) -> Signature:
+    tensors = [leaf for leaf in pytree.tree_leaves(example) if isinstance(leaf, Tensor)]
+    floats = [x.dtype for x in tensors if x.is_floating_point()]
+    dtype = max(floats, key=lambda kind: kind.itemsize, default=dtype)
+    shapes = tuple(tuple(x.shape[1:]) for x in tensors)
+    return Signature(shapes, tuple(x.dtype for x in tensors), dtype, device, example)
 
 
 def _likely_widths(model: nn.Module) -> list[int]:
@@ -90,14 +131,13 @@ def _guesses(model: nn.Module, width: int | None) -> Iterator[list[Signature]]:
     tensors = itertools.chain(model.parameters(), model.buffers())
     dtype = next((t.dtype for t in tensors if t.is_floating_point()), torch.get_default_dtype())
     device = device_of(model)
-    if examples := list(tensors_in(getattr(model, "example_input_array", None))):
-        floats = [x.dtype for x in examples if x.is_floating_point()]
-        dtype = max(floats, key=lambda kind: kind.itemsize, default=dtype)
-        shapes = tuple(tuple(x.shape[1:]) for x in examples)
-        signature = Signature(shapes, tuple(x.dtype for x in examples), dtype, device)
-        if width not in (None, signature.width):
-            raise DomainError(f"the domain has {width} inputs but the model takes {signature.width}")
-        yield [signature]
+    example = getattr(model, "example_input_array", None)
+    if any(isinstance(leaf, Tensor) for leaf in pytree.tree_leaves(example)):
+        for arguments in _ways_to_pass(model, example):
+            signature = _like(arguments, dtype, device)
+            if width not in (None, signature.width):
+                raise DomainError(f"the domain has {width} inputs but the model takes {signature.width}")
+            yield [signature]
         return
     arity = _arity(model)
     splits = list(itertools.islice(_splits(model, arity, width), MAX_GUESSES + 1))

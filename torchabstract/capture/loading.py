@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import Error, ModelError
-from ..reading import read_bytes
+from ..reading import read_bytes, read_text
 from ..text import printable
 from . import agreement, limits
 from .borrowing import borrowed
@@ -22,14 +22,18 @@ from .tape import ONE, Affine
 REFERENCE_ROWS = 8
 
 
-def _parse(data: bytes, folder: Path) -> Graph:
-    if data.startswith(b"PK\x03\x04"):
+def _parse(content: bytes | str, folder: Path) -> Graph:
+    if isinstance(content, str):
+        from .nnet_file import read_nnet
+
+        return read_nnet(content)
+    if content.startswith(b"PK\x03\x04"):
         from .pt2_file import read_pt2
 
-        return read_pt2(data)
+        return read_pt2(content)
     from .onnx_file import read_onnx
 
-    return read_onnx(data, folder)
+    return read_onnx(content, folder)
 
 
 def _as_the_file_runs(graph: Graph, program: LoadedGraph) -> Callable[[Tensor], Tensor]:
@@ -120,16 +124,17 @@ def data_files(path: str | os.PathLike[str]) -> list[Path]:
 
 
 def load(path: str | os.PathLike[str]) -> nn.Module:
-    """An .onnx, .onnx.gz or .pt2 file as a module from (batch, n) to (batch, m), in eval mode.
+    """An ONNX, .pt2 or .nnet file as a module from (batch, n) to (batch, m), in eval mode.
 
     The module has `n_inputs`, and `input_names` (None unless the file names its columns). A model that cannot
     be analysed is refused here. No pickle is run, and nothing outside the file's folder is read.
     """
-    data = read_bytes(path, limits.FILE_BYTES)
+    is_text = str(path).lower().removesuffix(".gz").endswith(".nnet")
+    content = (read_text if is_text else read_bytes)(path, limits.FILE_BYTES)
     label = printable(os.fspath(path))
     try:
         with torch.inference_mode(False), torch.device("cpu"):
-            return _module(_parse(data, Path(path).parent))
+            return _module(_parse(content, Path(path).parent))
     except Error as error:
         raise type(error)(f"{label}: {error}") from error
     except Exception as error:  # protobuf, zipfile, json and numpy each have their own ways to reject bytes

@@ -1,6 +1,8 @@
 """Read an ONNX file as a Graph."""
 
 import functools
+import graphlib
+import heapq
 import json
 import math
 from collections.abc import Iterable, Sequence
@@ -25,6 +27,7 @@ AFTER_ENCODER = (
     "which is not supported; export the steps that follow it, and declare one-hot columns in the domain "
     "with one_hot= (--one-hot)"
 )
+MIXES_TYPES = frozenset({"BatchNormalization", "RMSNormalization", "Pow", "Dropout"})
 PLAIN = frozenset(
     {"Gemm", "MatMul", "Add", "Sub", "Relu", "LeakyRelu", "Sigmoid", "Tanh", "Softmax"}
     | {"Identity", "Dropout", "Flatten", "Reshape", "Squeeze", "Unsqueeze"}
@@ -53,10 +56,31 @@ def _outputs(graph: onnx.GraphProto) -> list[str]:
     return names
 
 
+def _in_running_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    """Each node after those that it reads, and else in the file's order, which the model hash follows."""
+    makers = {name: i for i, node in enumerate(nodes) for name in node.output if name}
+    sorter = graphlib.TopologicalSorter(
+        {i: [makers[name] for name in node.input if name in makers] for i, node in enumerate(nodes)}
+    )
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as cycle:
+        raise ModelError(f"{_origin(nodes[cycle.args[1][0]])} depends on itself; export it again") from None
+    ordered: list[NodeProto] = []
+    ready: list[int] = []
+    while sorter.is_active():
+        for i in sorter.get_ready():
+            heapq.heappush(ready, i)
+        first = heapq.heappop(ready)
+        ordered.append(nodes[first])
+        sorter.done(first)
+    return ordered
+
+
 def _needed(graph: onnx.GraphProto, outputs: Iterable[str]) -> tuple[list[NodeProto], set[str]]:
     """The nodes that the outputs depend on, and the names of the values that those use."""
     used, nodes = set(outputs), []
-    for node in reversed(graph.node):
+    for node in reversed(_in_running_order(graph.node)):
         if used.intersection(filter(None, node.output)):
             used.update(node.input)
             nodes.append(node)
@@ -97,10 +121,14 @@ def _operation(node: NodeProto, tensors: TensorReader, opset: int, dtype: torch.
         filled = named["value"].dtype if "value" in named else torch.float32
         target = dtype_of(named["to"], _origin(node)) if kind == "Cast" else filled
         named["to"] = Setting.DTYPE if target == dtype else target
+    if kind in ("LayerNormalization", "RMSNormalization"):
+        stash = dtype_of(named.get("stash_type", onnx.TensorProto.FLOAT), _origin(node))
+        named["stash_type"] = Setting.DTYPE if stash == dtype else stash
     context: dict[str, dict[str, Any]] = {
         "Softmax": {"opset": opset},
         "LogSoftmax": {"opset": opset},
         "Reshape": {"frozen": Setting.FROZEN_BATCH},
+        "BatchNormalization": {"results": len(list(filter(None, node.output)))},
         "Split": {"parts": len(node.output)},
         "ai.onnx.ml.Scaler": {"dtype": Setting.DTYPE if dtype == torch.float32 else torch.float32},
     }
@@ -147,13 +175,29 @@ def _column_names(model: onnx.ModelProto, inputs: Sequence[Input]) -> tuple[str,
     return tuple(x.name for x in inputs) if columns else None
 
 
+def _lacks_casts(nodes: Sequence[NodeProto], types: dict[str, torch.dtype]) -> bool:
+    """Whether float meets double where ONNX wants one type, as some converters write it, and nothing casts.
+
+    No runtime takes such a file as it is. Any other file keeps its types, since they decide its rounding.
+    """
+    if any(_kind(node) in ("Cast", "CastLike") for node in nodes):
+        return False
+    floats = {name: dtype for name, dtype in types.items() if dtype.is_floating_point}
+    for node in nodes:
+        met = [floats[name] for name in node.input if name in floats]
+        if len(set(met)) > 1 and _kind(node) not in MIXES_TYPES:
+            if torch.float16 in met:
+                raise ModelError(f"{_origin(node)} mixes float16 with a wider type; export the model again")
+            return True
+        if met and _kind(node) != "Shape":
+            floats |= dict.fromkeys(filter(None, node.output), met[0])
+    return False
+
+
 def _widened(inputs: list[Input], constants: dict[str, Tensor]) -> tuple[list[Input], dict[str, Tensor]]:
-    """Some converters mix float and double with no Cast between them. Widening changes no weight."""
-    types = {x.dtype for x in inputs} | {x.dtype for x in constants.values()}
-    types = {dtype for dtype in types if dtype.is_floating_point}
-    widest = max(types, key=lambda dtype: dtype.itemsize, default=torch.float32)
-    inputs = [replace(x, dtype=widest) if x.dtype in types else x for x in inputs]
-    return inputs, {name: x.to(widest) if x.dtype in types else x for name, x in constants.items()}
+    """Every float as a double, which changes no weight."""
+    inputs = [replace(x, dtype=torch.float64) if x.dtype == torch.float32 else x for x in inputs]
+    return inputs, {name: x.double() if x.dtype == torch.float32 else x for name, x in constants.items()}
 
 
 def read_onnx(data: bytes, folder: Path) -> Graph:
@@ -179,7 +223,7 @@ def read_onnx(data: bytes, folder: Path) -> Graph:
     inputs = [_input(info) for info in model.graph.input if info.name not in defaults]
     _require_wired(nodes, [x.name for x in inputs] + [name for name, _ in stored], outputs)
     constants = dict(stored)
-    if not any(_kind(node) in ("Cast", "CastLike", "Pow", "Dropout") for node in nodes):
+    if _lacks_casts(nodes, {x.name: x.dtype for x in inputs} | {k: x.dtype for k, x in constants.items()}):
         inputs, constants = _widened(inputs, constants)
 
     dtype = row_dtype(inputs, constants)

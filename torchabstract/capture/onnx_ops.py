@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from . import limits
-from .program import with_one_row
+from .program import BATCH_STATISTICS, LIVE_DROPOUT, Refused, with_one_row
 
 Integers = Tensor | Sequence[int]
 FLOAT_1E_5 = 9.999999747378752e-06  # defaults of attributes are float32
@@ -64,12 +64,23 @@ def _batch_norm(
     mean: Tensor,
     variance: Tensor,
     *,
+    results: int,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
 ) -> Tensor:
-    return torch.batch_norm(x, scale, bias, mean.detach(), variance.detach(), False, 0.0, epsilon, False)
+    if training_mode or results > 1:  # before opset 14, asking for the statistics is what turns training on
+        raise Refused(BATCH_STATISTICS)
+    operands = x, scale, bias, mean.detach(), variance.detach()
+    widest = functools.reduce(torch.promote_types, (operand.dtype for operand in operands))
+    return torch.batch_norm(*(t.to(widest) for t in operands), False, 0.0, epsilon, False).to(x.dtype)
+
+
+def _dropout(x: Tensor, ratio: Any = 0.5, training_mode: Tensor | None = None, *, seed: int = 0) -> Tensor:
+    if training_mode and (ratio is None or ratio):
+        raise Refused(LIVE_DROPOUT)
+    return x
 
 
 def _scaler(
@@ -115,8 +126,11 @@ def _slice(
 ) -> Tensor:
     count = len(_ints(starts))
     cuts = zip(_ints(starts), _ints(ends), _ints(steps) or [1] * count, strict=True)
-    for axis, cut in zip(_ints(axes) or range(count), cuts, strict=True):
-        kept = range(x.shape[axis])[slice(*cut)]
+    for axis, (start, end, step) in zip(_ints(axes) or range(count), cuts, strict=True):
+        if step < 0 and end in (2**31 - 1, 2**63 - 1):  # empty by the specification, whole in onnxruntime
+            raise Refused("steps backwards to the largest integer, on which runtimes disagree; give its end")
+        # Going backwards from before the first element, Python takes nothing and ONNX takes that element.
+        kept = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
         x = x.index_select(axis, kept.start + kept.step * torch.arange(len(kept), device=x.device))
     return x
 
@@ -262,26 +276,32 @@ def _max_pool(
     return x
 
 
+def _stashed(x: Tensor, stash: torch.dtype) -> Tensor:
+    """x in the type that a norm takes its statistics in. Torch's kernels widen a half by themselves."""
+    return x.to(stash) if stash.itemsize < x.dtype.itemsize else x
+
+
 def _layer_norm(
     x: Tensor,
     scale: Tensor,
     bias: Tensor | None = None,
     *,
+    stash_type: torch.dtype,
     axis: int = -1,
     epsilon: float = FLOAT_1E_5,
-    stash_type: int = 1,
 ) -> Tensor:
-    shape = x.shape[axis:]
-    if all(part is None or part.shape == shape for part in (scale, bias)):
+    shape, stashed = x.shape[axis:], _stashed(x, stash_type)
+    if stashed is x and all(part is None or part.shape == shape for part in (scale, bias)):
         return F.layer_norm(x, shape, scale, bias, epsilon)
-    scaled = F.layer_norm(x, shape, eps=epsilon) * scale
+    scaled = F.layer_norm(stashed, shape, eps=epsilon).to(x.dtype) * scale
     return scaled if bias is None else scaled + bias
 
 
 def _rms_norm(
-    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = FLOAT_1E_5, stash_type: int = 1
+    x: Tensor, scale: Tensor, *, stash_type: torch.dtype, axis: int = -1, epsilon: float = FLOAT_1E_5
 ) -> Tensor:
-    return F.rms_norm(x, x.shape[axis:], eps=epsilon) * scale
+    normalised = F.rms_norm(_stashed(x, stash_type), x.shape[axis:], eps=epsilon)
+    return normalised.to(x.dtype).to(scale.dtype) * scale
 
 
 def _selu(x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Tensor:
@@ -361,7 +381,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Softmax": _softmax(torch.softmax),
     "LogSoftmax": _softmax(torch.log_softmax),
     "Identity": lambda x: x,
-    "Dropout": lambda x, ratio=None, training_mode=None, *, seed=0: x,
+    "Dropout": _dropout,
     "Cast": lambda x, *, to, saturate=1, round_mode="up": x.to(to),
     "CastLike": lambda x, like, *, saturate=1, round_mode="up": x.to(like.dtype),
     "Reshape": _reshape,

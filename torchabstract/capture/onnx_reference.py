@@ -52,6 +52,19 @@ class GlobalMaxPool(OpRun):
         return (x.max(tuple(range(2, x.ndim)), keepdims=True),)
 
 
+class Slice(OpRun):
+    """The evaluator's own slices as Python does, which clamps a start before the first element otherwise."""
+
+    def _run(self, x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> tuple[Any]:
+        for i, axis in enumerate(range(len(starts)) if axes is None else axes):
+            length, step = x.shape[axis], 1 if steps is None else int(steps[i])
+            start, end = (int(at) + length * bool(at < 0) for at in (starts[i], ends[i]))
+            last = length if step > 0 else length - 1
+            start, end = min(max(start, 0), last), min(max(end, 0 if step > 0 else -1), last)
+            x = x.take(list(range(start, end, step)), axis)
+        return (x,)
+
+
 def _windows(
     x: Any, *, kernel_shape: Any, auto_pad: str, ceil_mode: int = 0, **given: Any
 ) -> Iterator[tuple[int, list[tuple[list[int], int]]]]:
@@ -94,7 +107,7 @@ class MaxPool(OpRun):
         return (x,)
 
 
-STAND_INS: list[Any] = [BatchNormalization, Softplus, Gelu, GlobalMaxPool, AveragePool, MaxPool]
+STAND_INS: list[Any] = [BatchNormalization, Softplus, Gelu, GlobalMaxPool, Slice, AveragePool, MaxPool]
 
 
 def evaluate(

@@ -12,10 +12,22 @@ from torch import Tensor, nn
 from ..errors import Error, ModelError
 
 FEW_ROWS = 32  # up to here a loop beats vmap, whose first call takes a while
+LIVE_DROPOUT = (
+    "is a dropout that is switched on, so the file's outputs are random; call model.eval() before exporting, "
+    "and give F.dropout training=self.training"
+)
+BATCH_STATISTICS = (
+    "normalises by the statistics of its batch, so a row's output depends on the other rows; call "
+    "model.eval() before exporting, and keep running statistics"
+)
 
 
 class WrongShape(ModelError):
     """A loaded model was called on rows of another width."""
+
+
+class Refused(Exception):
+    """Why an operation cannot be analysed, worded to follow its name."""
 
 
 class Setting(Enum):
@@ -55,6 +67,8 @@ class Operation:
             result = self.function(*_resolve(self.args, values), **named)
         except Error:
             raise
+        except Refused as reason:
+            raise ModelError(f"{self.origin} {reason}") from None
         except Exception as error:
             cause = f"{type(error).__name__}: {error}".splitlines()[0]
             raise ModelError(f"{self.origin} cannot be run ({cause}); export the model again") from error

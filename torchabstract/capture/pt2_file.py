@@ -9,6 +9,7 @@ import json
 import math
 import operator
 import zipfile
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -17,7 +18,18 @@ from torch import Tensor
 from ..errors import ModelError
 from ..text import printable
 from . import limits
-from .program import Graph, Input, Operation, Ref, Setting, row_dtype, with_one_row
+from .program import (
+    BATCH_STATISTICS,
+    LIVE_DROPOUT,
+    Graph,
+    Input,
+    Operation,
+    Ref,
+    Refused,
+    Setting,
+    row_dtype,
+    with_one_row,
+)
 from .rules import WAY_ROUND
 
 DTYPES = {
@@ -61,9 +73,14 @@ ARITHMETIC = {
 
 
 def _call(name: str, overload: str, frozen: int | None, /, *args: Any, **named: Any) -> Any:
-    """An ATen operator, in eval mode."""
+    """An ATen operator."""
     if name.removesuffix("_") in DROPOUTS:
-        return args[0]
+        x, share, training = args
+        if training and share:
+            raise Refused(LIVE_DROPOUT)
+        return x
+    if name == "batch_norm" and args[5]:
+        raise Refused(BATCH_STATISTICS)
     if name in NORMS and args[3] is not None:
         x, weight, bias, mean, variance = args[:5]
         eps = args[NORMS[name]]
@@ -121,6 +138,13 @@ def _origin(node: dict[str, Any]) -> str:
     return f"node {node.get('name') or node['target']!r}"
 
 
+def _results(node: dict[str, Any], dtype: torch.dtype) -> list[str]:
+    results = [_argument(item, dtype) for item in node["outputs"]]
+    return [
+        getattr(ref, "name", "") for item in results for ref in (item if isinstance(item, list) else [item])
+    ]
+
+
 def _operation(node: dict[str, Any], dtype: torch.dtype) -> Operation | None:
     target = node["target"]
     name, _, overload = target.removeprefix("torch.ops.aten.").partition(".")
@@ -132,14 +156,34 @@ def _operation(node: dict[str, Any], dtype: torch.dtype) -> Operation | None:
     args = [_argument(item["arg"], dtype) for item in node["inputs"] if item.get("kind") != 2]
     named = {item["name"]: _argument(item["arg"], dtype) for item in node["inputs"] if item.get("kind") == 2}
     if name == "add_" and args[0].name.endswith("num_batches_tracked"):
-        return None
-    results = [_argument(item, dtype) for item in node["outputs"]]
-    outputs = [
-        getattr(ref, "name", "") for item in results for ref in (item if isinstance(item, list) else [item])
-    ]
+        raise ModelError(f"{_origin(node)} {BATCH_STATISTICS}")
+    outputs = _results(node, dtype)
     if target in ARITHMETIC:
         return Operation(_size, [ARITHMETIC[target], *args], {}, outputs, _origin(node))
     return Operation(_call, [name, overload, Setting.FROZEN_BATCH, *args], named, outputs, _origin(node))
+
+
+def _run_block(parameters: list[str], body: tuple[Operation, ...], results: list[str], /, *args: Any) -> Any:
+    settings, operands = args[: len(Setting)], args[len(Setting) :]
+    values = dict(zip(Setting, settings, strict=True)) | dict(zip(parameters, operands, strict=True))
+    for operation in body:
+        operation.run(values)
+    return [values[name] for name in results]
+
+
+def _operations(graph: dict[str, Any], dtype: torch.dtype) -> Iterator[Operation]:
+    """A graph's nodes. A `with torch.no_grad()` block is a graph inside it, with names of its own."""
+    limits.require_at_most(len(graph["nodes"]), limits.OPERATIONS, "operations")
+    for node in graph["nodes"]:
+        if node["target"] == "torch.ops.higher_order.wrap_with_set_grad_enabled":
+            _, block, *operands = (item["arg"] for item in node["inputs"])
+            inner = block["as_graph"]["graph"]
+            parameters = [_argument(item, dtype).name for item in inner["inputs"]]
+            layout = [parameters, tuple(_operations(inner, dtype)), _results(inner, dtype)]
+            args = [*layout, *Setting, *(_argument(operand, dtype) for operand in operands)]
+            yield Operation(_run_block, args, {}, _results(node, dtype), _origin(node))
+        elif operation := _operation(node, dtype):
+            yield operation
 
 
 class _Archive:
@@ -195,7 +239,6 @@ def read_pt2(data: bytes) -> Graph:
         raise ModelError("the archive was saved on a big-endian machine; export the model to ONNX there")
     module = archive.json("models/model.json")["graph_module"]
     graph, signature = module["graph"], module["signature"]
-    limits.require_at_most(len(graph["nodes"]), limits.OPERATIONS, "operations")
     stored = archive.tensors("weights") | archive.tensors("constants")
 
     inputs, constants = [], {}
@@ -209,6 +252,5 @@ def read_pt2(data: bytes) -> Graph:
     if any("user_output" not in item for item in signature["output_specs"]):
         raise ModelError("the model changes its buffers as it runs; call model.eval() before exporting it")
     dtype = row_dtype(inputs, constants)
-    operations = (_operation(node, dtype) for node in graph["nodes"])
     outputs = (item["as_tensor"]["name"] for item in graph["outputs"] if "as_none" not in item)
-    return Graph(tuple(inputs), constants, tuple(filter(None, operations)), tuple(outputs))
+    return Graph(tuple(inputs), constants, tuple(_operations(graph, dtype)), tuple(outputs))

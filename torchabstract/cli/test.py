@@ -6,7 +6,7 @@ import click
 
 from . import console, options, paths
 
-METHODS = ["probe", "two_sided", "one_sided", "vanilla", "exact"]
+METHODS = ["probe", "dense", "two_sided", "one_sided", "vanilla", "exact"]
 
 
 def _parse_property(ctx: click.Context, param: click.Parameter, text: str) -> str | list[int]:
@@ -27,7 +27,9 @@ def _parse_property(ctx: click.Context, param: click.Parameter, text: str) -> st
     callback=_parse_property,
     help="What the model should compute; BITS is a class for each output, such as 010.",
 )
-@click.option("--method", type=click.Choice(METHODS), help="[default: exact if tiny, else probe]")
+@click.option(
+    "--method", type=click.Choice(METHODS), help="[default: exact if tiny, probe if huge, else dense]"
+)
 @click.option("--eps", default=0.1, show_default=True, help="Share of each layer that may be rewritten.")
 @click.option("--delta", default=0.1, show_default=True, help="Share of inputs that may stay wrong.")
 @click.option("--risk", default=0.05, show_default=True, help="Chance of error that a guarantee allows.")

@@ -9,6 +9,7 @@ import torch
 from ..arguments import count
 from ..errors import ArgumentError
 from .arguments import pattern_bits
+from .dense import CHEAP, dense
 from .evaluate import enumerable
 from .exact import exact
 from .paper import one_sided, two_sided, vanilla
@@ -18,6 +19,7 @@ from .trial import Target, Trial
 
 METHODS: dict[str, Callable[..., Finding]] = {
     "probe": probe,
+    "dense": dense,
     "two_sided": two_sided,
     "one_sided": one_sided,
     "vanilla": vanilla,
@@ -35,9 +37,9 @@ class Options(TypedDict, total=False):
     budget: int | None  # the most weights to read
     timeout: float  # seconds; 60
     device: Any  # the model's
-    inputs: int | None  # to sample: probe, two_sided and one_sided
-    units: int | None  # to sample in each hidden layer: probe and two_sided
-    repeats: int | None  # sub-networks to search: probe
+    inputs: int | None  # to sample: probe, dense, two_sided and one_sided
+    units: int | None  # to sample in each hidden layer: probe, dense and two_sided
+    repeats: int | None  # sub-networks to search: probe and dense
     samples: int | None  # inputs to run: vanilla
     data: Any  # rows to run in place of uniform inputs: vanilla
 
@@ -55,7 +57,8 @@ def check_zero(
 
     `model` is a chain of Linear and ReLU layers with one output or two logits: an nn.Module, a file, Weights
     or a list of matrices. It is *far* if no rewrite of an `eps` share of each layer makes it right on all but
-    a `delta` share of inputs. The default method is "exact" for a tiny network and "probe" for any other.
+    a `delta` share of inputs. The default method is "exact" for a tiny network, "dense" where reading all
+    weights is cheap and within the budget, and "probe" for any other.
     Read an ACCEPT together with its `.guarantee`. Running out of time or budget gives UNDECIDED.
     """
     return _check(model, "zero", method, {"eps": eps, "delta": delta, "seed": seed, **options})
@@ -117,6 +120,13 @@ def begin(model: Any, target: str | Sequence[int], **settings: Any) -> tuple[Tri
     )
 
 
+def _default_method(trial: Trial, options: dict[str, Any]) -> str:
+    total = trial.oracle.total
+    if total > CHEAP or not trial.affords(total):
+        return "probe"
+    return "exact" if enumerable(trial.oracle) and not options else "dense"
+
+
 def _check(model: Any, wanted: str | Sequence[int], method: str | None, options: dict[str, Any]) -> Result:
     if method is not None and (not isinstance(method, str) or method.replace("-", "_") not in METHODS):
         raise ArgumentError(f"method is {method!r}; give one of {', '.join(METHODS)}")
@@ -125,8 +135,7 @@ def _check(model: Any, wanted: str | Sequence[int], method: str | None, options:
     if "data" in options and method != "vanilla":
         raise ArgumentError(DISTRIBUTION_FREE)
     trial, target, claim = begin(model, wanted, **settings)
-    tiny = enumerable(trial.oracle) and trial.affords(trial.oracle.total) and not options
-    method = method.replace("-", "_") if method else "exact" if tiny else "probe"
+    method = method.replace("-", "_") if method else _default_method(trial, options)
     tester = METHODS[method]
     for name, value in options.items():
         if name not in list(inspect.signature(tester).parameters)[2:]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..budget import Budget
 from ..network import Layer, Network
 from ..question import Stop
+from .dense import CHEAP, dense
 from .evaluate import all_inputs, enumerable
 from .oracle import Oracle
 from .probe import probe
@@ -27,11 +28,11 @@ def exact(trial: Trial, target: Target) -> Finding:
     if enumerable(oracle, ENUMERATION):
         witness = target.violation(oracle, all_inputs(oracle))
         return Finding(Guarantee.EXACT if witness is None else Guarantee.WITNESS, witness)
-    first = probe(trial, target)  # which also settles x = 0
+    first = (dense if oracle.total <= CHEAP else probe)(trial, target)  # which also settles x = 0
     if first.witness is not None:
         return first
     if oracle.total > LARGEST_NETWORK:
-        note = f"The probe found no violation, and a proof takes at most {LARGEST_NETWORK:,} weights."
+        note = f"The search found no violation, and a proof takes at most {LARGEST_NETWORK:,} weights."
         return Finding(Guarantee.NONE, notes=(note,))
     findings = []
     for output in range(oracle.n_outputs):

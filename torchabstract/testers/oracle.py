@@ -23,6 +23,10 @@ class Expired(Exception):
     """The deadline has passed. The testers turn this into UNDECIDED."""
 
 
+def _with_float64(device: torch.device) -> torch.device:
+    return torch.device("cpu") if device.type == "mps" else device
+
+
 class Ledger:
     """Which weights of one matrix have been read, and the largest of them."""
 
@@ -58,7 +62,7 @@ class Oracle:
         self, model: Any, *, device: Any = None, paired: bool = True, deadline: float = math.inf
     ) -> None:
         self.weights = weights = as_weights(model)
-        self.device = weights.device if device is None else checked_device(device)
+        self.device = checked_device(_with_float64(weights.device) if device is None else device)
         self.paired = paired and weights.widths[-1] == 2
         self.deadline = deadline
         self.depth = len(weights.matrices)
@@ -106,7 +110,7 @@ class Oracle:
     def block(self, layer: int, rows: Index = ALL, cols: Index = ALL) -> Tensor:
         """The weights of a layer at these rows and columns. Do not write to them."""
         rows, cols = self._original(layer + 1, rows), self._original(layer, cols)
-        block = read(self.weights.matrices[layer], rows, cols).to(self.device, torch.float64)
+        block = read(self.weights.matrices[layer], rows, cols).to(self.device).double()
         low, high = torch.stack(block.aminmax()).tolist()
         peak, bound = max(-low, high), self.weights.bounds[layer]
         if not math.isfinite(peak):

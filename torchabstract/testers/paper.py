@@ -138,7 +138,7 @@ def vanilla(trial: Trial, target: Target, *, samples: int | None = None, data: A
     else:
         rows = _rows(data, oracle.widths[0])[:samples]
         samples = len(rows)
-        batches = (batch.to(oracle.device, torch.float64) for batch in rows.split(batch_size(oracle)))
+        batches = (batch.to(oracle.device).double() for batch in rows.split(batch_size(oracle)))
         notes = ("Delta is a share of the data's distribution, of which the rows must be independent draws.",)
     witness = target.violation(oracle, batches)
     if witness is not None:

@@ -1,4 +1,4 @@
-"""The default tester: search small random sub-networks, and check what they suggest on the whole network."""
+"""The tester that reads least: search small sub-networks, and check what they suggest on the whole one."""
 
 import math
 
@@ -12,13 +12,16 @@ from .evaluate import forward
 from .result import Finding, Guarantee
 from .trial import NO_SCALE, Target, Trial, lift
 
+INPUTS, UNITS = 64, 128
 STARTS = 64
 LIFTED = 8
 FRESH_UNITS = 4096
 LARGEST_SAMPLE = 2**24
 
 
-def probe(trial: Trial, target: Target, *, inputs: int = 64, units: int = 128, repeats: int = 1) -> Finding:
+def probe(
+    trial: Trial, target: Target, *, inputs: int = INPUTS, units: int = UNITS, repeats: int = 1
+) -> Finding:
     """One-sided, because the verdict rests on the whole network: sampling breaks cancellations."""
     oracle = trial.oracle
     sizes = [inputs] + [units] * (oracle.depth - 1)
@@ -49,7 +52,7 @@ def probe(trial: Trial, target: Target, *, inputs: int = 64, units: int = 128, r
     if witness is None:
         note = (
             f"Only {len(columns):,} of {oracle.widths[0]:,} inputs were ever set to 1. A bias can "
-            "hide a violation until more are set; method 'vanilla' tries dense inputs."
+            "hide a violation until more are set; methods 'dense' and 'vanilla' set more."
         )
         return Finding(
             Guarantee.SEARCHED, notes=(note,) if oracle.biased and whole.total < oracle.total else ()

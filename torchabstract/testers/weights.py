@@ -119,11 +119,11 @@ class Weights:
             weight = torch.empty(rows, cols, dtype=dtype, device=self.device)
             step = math.ceil(TILE / cols)
             for start in range(0, rows, step):
-                weight[start : start + step] = read(matrix, slice(start, start + step), ALL)
+                weight[start : start + step] = read(matrix, slice(start, start + step), ALL).cpu().to(dtype)
             linear = nn.Linear(cols, rows, bias=bias is not None, device="meta")  # meta draws no randomness
             linear.weight = nn.Parameter(weight)
             if bias is not None:
-                linear.bias = nn.Parameter(bias.to(weight, copy=True))
+                linear.bias = nn.Parameter(bias.to(dtype, copy=True).to(self.device))
             layers += [linear, nn.ReLU()] if relu else [linear]
         return nn.Sequential(*layers)
 
@@ -161,7 +161,7 @@ def _bias(values: Any, width: int, layer: int) -> Tensor | None:
     stored = _stored(values, f"the bias of layer {layer}")
     if tuple(stored.shape) != (width,):
         raise ModelError(f"the bias of layer {layer} has shape {tuple(stored.shape)}, not ({width},)")
-    bias = read(stored[None], ALL, ALL)[0].double()
+    bias = read(stored[None], ALL, ALL)[0].cpu().double()
     if not bias.isfinite().all():
         raise ModelError(f"the bias of layer {layer} is not finite")
     return bias if bias.any() else None  # a zero bias keeps the guarantees of a network without one
