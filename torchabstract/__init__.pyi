@@ -3,7 +3,7 @@ from . import testers as testers
 from . import training as training
 from .analysis.direction import direction as direction
 from .analysis.impact import impact as impact
-from .analysis.impact import insignificant as insignificant
+from .analysis.significance import insignificant as insignificant
 from .capture import load as load
 from .capture import trace as trace
 from .domain import Domain as Domain

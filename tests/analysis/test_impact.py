@@ -10,7 +10,7 @@ from torch import nn
 
 import torchabstract as ta
 from tests.analysis.models import by_hand, mlp
-from tests.capture.models import all_points
+from tests.capture.models import Apply, all_points
 from tests.corpus import CORPUS, NAMES, needs_corpus
 from tests.search.oracles import after_rounds
 
@@ -82,8 +82,7 @@ def test_a_head_is_in_output_units_unless_logits_are_asked_for():
     model, domain = nn.Sequential(*by_hand(([[4]], [0])), nn.Sigmoid()), ta.Domain([-1], [1])
     assert ta.impact(model, domain)[0].upper == pytest.approx(math.tanh(2), rel=0.01)
     assert ta.impact(model, domain, logits=True)[0].upper == pytest.approx(8, rel=0.01)
-    report = ta.impact(model, domain, method="milp")
-    assert report.logits and report[0].upper >= 8 and any("logits" in note for note in report.notes)
+    assert 8 <= ta.impact(model, domain, method="milp", logits=True)[0].upper < 8.1
 
 
 @pytest.mark.parametrize("timeout", [0, 0.3])
@@ -200,3 +199,31 @@ def test_the_number_of_threads_is_restored():
         assert torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("width", [1e7, 1e12])
+def test_a_wide_input_does_not_close_the_interval_of_another(width):
+    model = by_hand(
+        ([[1, 0], [0, 1], [0, 1], [0, 1]], [0, -0.5, -0.501, -0.502]), ([[1, 500, -1000, 500]], [0])
+    )
+    for stop in (after_rounds(0), after_rounds(200)):
+        report = ta.impact(model.double(), ta.Domain([0, 0], [width, 1]), [1], progress=stop)
+        assert report.atol <= 1.01e-6 and report[1].upper >= 0.4999
+        assert report[1].status != "closed" or report[1].upper < 1.011 * report[1].lower
+
+
+@pytest.mark.parametrize(
+    ("head", "output", "width"),
+    [
+        (nn.Sigmoid(), None, 1),
+        (nn.Tanh(), 0, 2),
+        (nn.Softmax(1), None, 1),
+        (nn.Softmax(1), [1, -1, 0], 2),
+        (Apply(lambda z: torch.cat([1 - z[:, :1].sigmoid(), z[:, :1].sigmoid()], 1)), None, 1),
+    ],
+)
+@pytest.mark.parametrize("timeout", [0, 0.2])
+def test_no_bound_exceeds_the_range_of_the_head(head, output, width, timeout):
+    scaled = Apply(lambda x: (x - 0.3) / 0.007)
+    model = nn.Sequential(scaled, *by_hand(([[1, 1, 0], [-1, 1, 0], [0, -1, 1]], [0, 0, 0])), head)
+    assert 0.999 * width < ta.impact(model, UNIT_BOX, ["a"], output, timeout=timeout)["a"].upper <= width

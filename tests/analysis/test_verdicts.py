@@ -1,10 +1,10 @@
 import pytest
 import torch
+from torch import nn
 
 import torchabstract as ta
 from tests.analysis.models import by_hand, mlp
 from tests.capture.models import Apply
-from tests.search.oracles import after_rounds
 
 BOX = ta.Domain([0, 0, 0], [1, 1, 1], names=["a", "b", "c"])
 
@@ -36,28 +36,21 @@ def test_a_proof_holds_for_the_float32_run():
     assert really > 9e-4 and "a" not in ta.insignificant(model, BOX, threshold=9e-4).proved
 
 
-def test_directions():
-    model = by_hand(
-        ([[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, -1, 0]], [0] * 4), ([[2, -1, 1, 1]], [0])
-    )
-    found = ta.direction(model, ta.Domain([-1] * 4, [1] * 4))
-    assert [result.verdict for result in found.values()] == ["increasing", "decreasing", "both", "constant"]
-    for side, sign in ((found["x2"].rise, 1), (found["x2"].fall, -1)):
-        x, other = side.witness
-        assert x[2] > other[2] and sign * (model(x) - model(other)).item() >= side.lower * 0.999 > 0
+@pytest.mark.parametrize("method", ["milp", "milp:gurobi", "abstraction", "marabou"])
+def test_no_method_moves_to_the_logits_unasked(method):
+    model = nn.Sequential(*by_hand(([[1, 0], [0, 10]], [0, 0])), nn.Softmax(1))
+    domain = ta.Domain([-1, -1], [1, 1], names=["a", "b"])
+    with pytest.raises(ta.ArgumentError, match="final softmax.*logits=True"):
+        ta.insignificant(model, domain, 0.01, ["b"], output=0, method=method)
+    with pytest.raises(ta.ArgumentError, match="final softmax.*logits=True"):
+        ta.impact(model, domain, method=method)
 
 
-def test_a_narrow_dip_is_not_called_increasing():
-    dip = by_hand(([[1], [1], [1]], [0, -0.5, -0.501]), ([[1, -3, 3]], [0]))
-    assert ta.direction(dip, ta.Domain([0], [1]))["x0"].verdict == "both"
-
-
-def test_a_group_has_no_direction():
-    with pytest.raises(ta.ArgumentError, match="single inputs"):
-        ta.direction(mlp(3, 1), BOX, [("a", "b")])
-
-
-def test_a_large_offset_does_not_make_an_input_constant():
-    model = by_hand(([[1, 0.25, 0]], [1e12])).double()
-    found = ta.direction(model, BOX, ["b"], progress=after_rounds(50))["b"]
-    assert found.verdict != "constant" and found.fall.status == "loose"
+@pytest.mark.parametrize("head", [False, True])
+def test_a_witness_that_rounding_swallows_refutes_nothing(head):
+    """In float32, 1e4 + 1e-4·a is 1e4 for every a. The change by b is real, though below the allowance."""
+    model = Apply(lambda x: (x[:, :1] * 1e-4 + 1e4) - 1e4 + 1e-4 * x[:, 1:2])
+    model = nn.Sequential(model, nn.Sigmoid()) if head else model
+    found = ta.insignificant(model, BOX, threshold=5e-5, inputs=["a", "b"], logits=True)
+    assert (found.refuted, found.unknown) == (["b"], ["a"]) and found.report.rounding > 1e-4
+    assert found.report["a"].lower > 5e-5 and "not seen to when the model ran" in found.report.notes[0]

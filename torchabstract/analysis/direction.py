@@ -1,39 +1,48 @@
 """Which way each input moves the output."""
 
-from dataclasses import dataclass
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from .. import search
 from ..arguments import amount
 from ..domain import Domain
 from ..errors import ArgumentError
-from ..question import Question, Stop
+from ..question import Answer, Question, Status, Stop
 from ..report import Entry
+from . import limits, tolerances
+from .intervals import prove
+from .results import Chosen, as_entries
 from .study import Study
+
+Verdict = Literal["increasing", "decreasing", "constant", "both", "unknown"]
+
+_IMPACT_SHARE, _IMPACT_SECONDS = 1 / 3, 2.0
+"""The most time that goes into the impacts, which bound both the rise and the fall."""
+
+_ALIKE = 100.0
+"""Outputs whose tolerances are within this factor share the smallest, and one search."""
 
 
 @dataclass(frozen=True, eq=False)
 class Direction:
     """How far the output can rise, and how far it can fall, when one input goes up.
 
-    In both witnesses the first point has the larger value of the input.
+    The verdict is proved in exact arithmetic: "increasing" means that no output falls by more than its
+    tolerance, and `tolerance` is the largest of those. In both witnesses the first point has the larger value
+    of the input. A category goes up from the first of its two `labels` to the second.
     """
 
     rise: Entry
     fall: Entry
     tolerance: float
-
-    @property
-    def verdict(self) -> Literal["increasing", "decreasing", "constant", "both", "unknown"]:
-        """Proved in exact arithmetic: "increasing" means no fall of more than the tolerance."""
-        never_rises, never_falls = self.rise.upper <= self.tolerance, self.fall.upper <= self.tolerance
-        if never_falls:
-            return "constant" if never_rises else "increasing"
-        if never_rises:
-            return "decreasing"
-        return "both" if min(self.rise.lower, self.fall.lower) > self.tolerance else "unknown"
+    verdict: Verdict
+    labels: tuple[str, ...] = ()
 
 
 def direction(
@@ -52,31 +61,139 @@ def direction(
     """Prove for each input that the output only rises or only falls with it, or find witnesses of both.
 
     With output=None the verdict is on all outputs together. The default tolerance is about a millionth of
-    the output's spread. One-hot groups have no order and are left out.
+    that input's own effect on that output. Categories of more than two labels have no order and are left out.
 
     >>> ta.direction(model, domain, ["dose"])["dose"].verdict
     """
-    study = Study(
-        model,
-        domain,
-        output=output,
-        timeout=timeout,
-        method="search",
-        logits=logits,
-        device=device,
-        n_jobs=n_jobs,
-    )
-    tolerance = study.default_atol if tolerance is None else amount("tolerance", tolerance)
+    study = Study(model, domain, output=output, timeout=timeout, logits=logits, device=device, n_jobs=n_jobs)
+    tolerance = None if tolerance is None else amount("tolerance", tolerance)
+    chosen = _ordered_inputs(study.domain, inputs)
+    limits.require_room_for(len(chosen), len(study.domain), questions_each=3)
+    if not chosen:
+        return {}
+    impacts = _impacts(study, chosen, tolerance, progress)
+    if tolerance is None:
+        levels = tolerances.own_tolerances(
+            study, [columns[-1] for _, columns in chosen], [impact.upper for impact in impacts]
+        )
+    else:
+        levels = study.rows.new_full((len(chosen), len(study.rows)), tolerance)
+
+    @functools.cache  # the search prepares each distinct tensor of rows once
+    def signed_rows(rows: tuple[int, ...], sign: int) -> Tensor:
+        return sign * study.rows[list(rows)]
+
+    places, questions, known = [], [], []
+    for position, ((_, columns), impact) in enumerate(zip(chosen, impacts, strict=True)):
+        start = _start(impact, columns)
+        for rows, level in _alike(levels[position]):
+            for sign in (1, -1):
+                places.append((position, sign))
+                questions.append(_signed(columns, signed_rows(rows, sign), level))
+                known.append(start)
+    answers = prove(study, questions, Stop(study.budget, 0.0), known=known, progress=progress)
+
+    sides: dict[tuple[int, int], list[tuple[Answer, float]]] = {}
+    for place, question, answer in zip(places, questions, answers, strict=True):
+        sides.setdefault(place, []).append((_inside(study.domain, question, answer), question.prove or 0.0))
+    return {item[0]: _direction(study, item, sides[i, 1], sides[i, -1]) for i, item in enumerate(chosen)}
+
+
+def _ordered_inputs(domain: Domain, inputs: Any) -> list[Chosen]:
     chosen = []
     for name, columns in domain.select(inputs):
-        if len(columns) == 1:
+        labels = _labels(domain, name)
+        free = all(domain.lower[column] < domain.upper[column] for column in columns)
+        if (len(columns) == 1 and len(labels) <= 2) or (len(columns) == len(labels) == 2 and free):
             chosen.append((name, columns))
         elif inputs is not None:
-            raise ArgumentError(f"{name!r} has several columns, so no direction; ask for single inputs")
-    both = (study.rows, -study.rows)
-    questions = [Question(columns, rows, signed=True) for _, columns in chosen for rows in both]
-    answers = study.solve(questions, Stop(study.budget, 0.0, 0.0, tolerance, tolerance), progress=progress)
-    return {
-        item[0]: Direction(study.entry(*item, rise), study.entry(*item, fall), tolerance)
-        for item, rise, fall in zip(chosen, answers[::2], answers[1::2], strict=True)
-    }
+            raise ArgumentError(
+                f"{name!r} has no order, so no direction; ask for single inputs, or categories of two labels"
+            )
+    return chosen
+
+
+def _labels(domain: Domain, name: str) -> tuple[str, ...]:
+    """Those of a category or a one-hot group, in the model's order."""
+    if (group := domain.one_hot.get(name)) and len(group.columns) > 1:
+        return ("none",) * group.at_most_one + tuple(domain.names[i] for i in sorted(group.columns))
+    return ()
+
+
+def _impacts(
+    study: Study, chosen: Sequence[Chosen], tolerance: float | None, progress: search.Progress | None
+) -> list[Answer]:
+    """A verdict stops its search at the first witness, and would leave the bounds crude without these."""
+
+    def unfinished(finished: int, total: int) -> None:
+        try:
+            if progress:
+                progress(0, 2 * total)
+        except StopIteration:
+            study.budget.interrupt()
+            raise
+
+    budget = study.budget.share(_IMPACT_SHARE, _IMPACT_SECONDS)
+    enough = -math.inf if tolerance is None else tolerance
+    stop = Stop(budget, atol=tolerances.default_atol(study), prove=enough)
+    questions = [Question(columns, study.rows) for _, columns in chosen]
+    return prove(study, questions, stop, progress=unfinished if callable(progress) else progress)
+
+
+def _start(impact: Answer, columns: tuple[int, ...]) -> Answer:
+    """The impact's bound, and its witness with the larger value first."""
+    x, other = impact.witness[:, columns[-1]]
+    return Answer(0.0, impact.upper, impact.witness if x >= other else impact.witness.flip(0), Status.TIMEOUT)
+
+
+def _alike(levels: Tensor) -> list[tuple[tuple[int, ...], float]]:
+    """Groups of rows with similar tolerances, each with its smallest."""
+    groups, left = [], torch.ones_like(levels, dtype=torch.bool)
+    while left.any():
+        least = float(levels[left].min())
+        members = left & (levels <= _ALIKE * least)
+        groups.append((tuple(members.nonzero()[:, 0].tolist()), least))
+        left &= ~members
+    return groups
+
+
+def _signed(columns: tuple[int, ...], rows: Tensor, level: float) -> Question:
+    """For two one-hot columns, x' has the first label, so a pair can only go up."""
+    fill = rows.new_tensor([1.0, 0.0]) if len(columns) == 2 else None
+    return Question(columns, rows, fill, signed=True, prove=level, refute=level)
+
+
+def _inside(domain: Domain, question: Question, answer: Answer) -> Answer:
+    """No constraint or step limit binds a fill value, so drop a witness that breaks one."""
+    if question.fill is None:
+        return answer
+    inner = domain.contains(answer.witness)
+    if answer.lower > 0 and inner[1] >= inner[0] and domain.step[list(question.columns)].min() >= 1:
+        return answer
+    status = Status.LOOSE if answer.lower > 0 else answer.status
+    return Answer(0.0, answer.upper, answer.witness[:1].repeat(2, 1), status)
+
+
+def _direction(
+    study: Study, item: Chosen, rises: list[tuple[Answer, float]], falls: list[tuple[Answer, float]]
+) -> Direction:
+    """From an answer and its tolerance for each group of outputs."""
+    sides = rises, falls
+    never_rises, never_falls = (all(answer.upper <= level for answer, level in side) for side in sides)
+    verdict: Verdict = "unknown"
+    if never_falls:
+        verdict = "constant" if never_rises else "increasing"
+    elif never_rises:
+        verdict = "decreasing"
+    elif all(any(answer.lower > level for answer, level in side) for side in sides):
+        verdict = "both"
+    rise, fall = as_entries(study, [item, item], [_worst(side) for side in sides])
+    return Direction(rise, fall, max(level for _, level in rises), verdict, _labels(study.domain, item[0]))
+
+
+def _worst(side: list[tuple[Answer, float]]) -> Answer:
+    """The largest bound, with a witness that exceeds its tolerance if there is one."""
+    best, _ = max(side, key=lambda found: (found[0].lower > found[1], found[0].lower))
+    highest = max((answer for answer, _ in side), key=lambda answer: answer.upper)
+    status = Status.DECIDED if highest.status is Status.CLOSED and highest is not best else highest.status
+    return replace(best, upper=highest.upper, status=status)

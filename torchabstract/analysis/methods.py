@@ -17,6 +17,7 @@ _RELAXED = "This method relaxes integers among {} to real ranges and ignores ste
 
 @dataclass(frozen=True)
 class Method:
+    name: str
     module: str
     options: tuple[tuple[str, Any], ...] = ()
     notes: tuple[str, ...] = ()
@@ -25,6 +26,20 @@ class Method:
     @property
     def is_search(self) -> bool:
         return self.module == "search"
+
+    def require_expressible(self, network: Network, domain: Domain) -> None:
+        """Refuse what the method would otherwise leave out."""
+        if self.is_search:
+            return
+        if network.head:
+            raise ArgumentError(
+                f"method {self.name!r} cannot bound a final {network.head.kind}; use method='search', or "
+                "logits=True (--logits) to work on the logits"
+            )
+
+    def notes_on(self, domain: Domain) -> list[str]:
+        relaxed = self.relaxes and (domain.integer | domain.step.isfinite()).any()
+        return [*self.notes, self.relaxes] if relaxed else list(self.notes)
 
     def solve(
         self,
@@ -43,13 +58,20 @@ class Method:
 
 
 METHODS = {
-    "search": Method("search"),
-    "abstraction": Method("solvers.abstraction", relaxes=_RELAXED.format("the varied inputs")),
-    "marabou": Method(
-        "solvers.marabou", notes=(_SOLVERS_WORD.format("Marabou"),), relaxes=_RELAXED.format("all inputs")
-    ),
-    "milp": Method("solvers.milp", notes=(_SOLVERS_WORD.format("HiGHS"),)),
-    "milp:gurobi": Method("solvers.milp", (("backend", "gurobi"),), (_SOLVERS_WORD.format("Gurobi"),)),
+    method.name: method
+    for method in (
+        Method("search", "search"),
+        Method("abstraction", "solvers.abstraction", relaxes=_RELAXED.format("the varied inputs")),
+        Method(
+            "marabou",
+            "solvers.marabou",
+            (),
+            (_SOLVERS_WORD.format("Marabou"),),
+            _RELAXED.format("all inputs"),
+        ),
+        Method("milp", "solvers.milp", notes=(_SOLVERS_WORD.format("HiGHS"),)),
+        Method("milp:gurobi", "solvers.milp", (("backend", "gurobi"),), (_SOLVERS_WORD.format("Gurobi"),)),
+    )
 }
 
 

@@ -19,6 +19,7 @@ from .digest import tape_hash
 from .folding import Folded, fold
 from .ranges import Box, broken_index, node_drift, node_ranges
 from .rounding import node_errors
+from .running import Runner
 from .tape import Array, Ids, Kink, Tape, Whole
 
 
@@ -26,6 +27,7 @@ from .tape import Array, Ids, Kink, Tape, Whole
 class Lowered:
     network: Network  # float64, on the CPU
     device: torch.device  # the model's
+    run: Runner = field(repr=False)  # the model itself on flat rows
     _folded: Folded = field(repr=False)
     _outputs: Ids = field(repr=False)
     _domain_box: Box | None = field(repr=False)
@@ -50,6 +52,15 @@ class Lowered:
     def drift(self) -> Tensor:
         """Per output, a bound over the domain on |network − model|, both in exact arithmetic."""
         return torch.from_numpy(self._node_drift[self._outputs])
+
+    @property
+    def head_drift(self) -> Tensor:
+        """The part of `drift` that comes from folding the steps after a final squashing function."""
+        folded = self._folded
+        later = np.arange(folded.tape.size) >= (folded.squash.nodes.start if folded.squash else 0)
+        with np.errstate(all="ignore"):
+            drift = node_drift(replace(folded, inexact=folded.inexact & later), self._box)
+        return torch.from_numpy(np.nan_to_num(drift[self._outputs], nan=math.inf, posinf=math.inf))
 
     def rounding(self, bounds: Sequence[tuple[Tensor, Tensor]] | None = None) -> Tensor:
         """Per output, a bound over the domain on |model as it runs − model in exact arithmetic|.
@@ -161,12 +172,13 @@ def lower(model: nn.Module, domain: Domain | None = None, *, logits: bool = Fals
         if len(points):
             outputs = agreement.any_outputs_of(functools.partial(signature.call, model), points)
             agreement.require_agreement(folded, points, outputs, "the model")
+    run = Runner(model, signature, logits and folded.squash is not None)
     if logits or folded.squash is None:
-        return Lowered(folded.network, signature.device, folded, folded.logits, box)
+        return Lowered(folded.network, signature.device, run, folded, folded.logits, box)
     if folded.squash.kind == "log_softmax":
         raise ModelError(
             f"{folded.squash.layer} ends the model in log_softmax, which is not supported; "
             "pass logits=True (--logits) to analyse what goes into it, or use softmax"
         )
     network = replace(folded.network, head=folded.head)
-    return Lowered(network, signature.device, folded, folded.tape.outputs, box)
+    return Lowered(network, signature.device, run, folded, folded.tape.outputs, box)

@@ -50,7 +50,8 @@ def command(
     if threshold is not None and (resume or "rtol" in settings or "atol" in settings):
         raise ArgumentError("--threshold stops at a verdict, so it takes no --rtol, --atol or --resume")
     from .. import capture
-    from ..analysis.impact import impact, insignificant
+    from ..analysis.impact import impact
+    from ..analysis.significance import insignificant
     from ..report import Report, Significance
 
     saved = Report.load(resume) if resume else None

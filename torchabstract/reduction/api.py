@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from .. import search
 from ..analysis.study import Study
+from ..analysis.tolerances import output_scale
 from ..arguments import amount
 from ..capture import lower, to_module
 from ..domain import Domain, checked_domain
@@ -62,11 +63,12 @@ def reduce(
             model, domain, output=output, timeout=timeout, method=method, logits=logits, device=device
         )
         forced, free = units_to_drop(domain, keep, drop, budget)
-        removal = Removal(study, logits=logits)
+        removal = Removal(study)
         # The abstraction bounds the whole spread of the output, and a shift would only add to that.
         scout = Scout(removal.plain, domain, recentre=method not in ("abstraction", "marabou"))
         # A gap that is tiny beside both the budget and the output's spread is not worth closing.
-        atol = max(study.default_atol, rtol * min((budget or 0.0) / 10, 1e4 * study.default_atol))
+        scale = output_scale(study)
+        atol = max(1e-6 * scale, rtol * min((budget or 0.0) / 10, scale / 100))
         prover = Prover(removal, scout, rtol, atol, progress)
         _require_finite(prover.best)
         if forced and not prover.force(forced, budget):

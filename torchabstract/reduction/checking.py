@@ -91,7 +91,7 @@ def check(
         pinned = domain is not None or max_error is not None or output is not None or logits
         if pinned and (other := _other_subject(model, claim, output, logits)):
             return Check("failed", other)
-        removal = Removal(study, logits=claim.logits)
+        removal = Removal(study)
         if not claim.fill and removal.is_copy(reduced):
             return Check("proved", "the two models do the same operations on the same weights", upper=0.0)
         # In another dtype the two models would not even be given the same input.

@@ -18,7 +18,6 @@ from .. import search
 from ..analysis.study import Study
 from ..capture import fingerprint, lower, to_module
 from ..domain import Domain
-from ..errors import ArgumentError
 from ..network import UNIT, Head, Layer, Network
 from ..passes.networks import combine_outputs, other_columns, pure_relu
 from ..question import Answer, Question, Stop, output_rows
@@ -69,12 +68,7 @@ def weights_hash(network: Network) -> str:
 class Removal:
     """A study's chosen outputs as one network, ready to lose inputs."""
 
-    def __init__(self, study: Study, *, logits: bool) -> None:
-        if study.logits and not logits:
-            raise ArgumentError(
-                f"method {study.method_name!r} cannot bound a final sigmoid, tanh or softmax; use "
-                "method='search', or logits=True (--logits) for a reduced model that ends at the logits"
-            )
+    def __init__(self, study: Study) -> None:
         self.study, self.clock = study, study.budget
         rows = study.rows.to(study.network.device)
         self.plain = study.network if study.output is None else combine_outputs(study.network, rows)
@@ -89,7 +83,7 @@ class Removal:
         known: list[Answer] | None = None,
         progress: search.Progress | None = None,
     ) -> list[Answer]:
-        return self.study.method.solve(self.network, self.domain, questions, stop, known, progress)
+        return self.study.solver.solve(self.network, self.domain, questions, stop, known, progress)
 
     def pair(self, x: Tensor) -> Tensor:
         """A point of the user's domain as a starting witness for the methods."""

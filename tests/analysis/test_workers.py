@@ -1,0 +1,88 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import joblib
+import psutil
+import pytest
+from joblib.parallel import ThreadingBackend
+
+import torchabstract as ta
+from tests.analysis import tasks
+from tests.analysis.models import mlp
+from torchabstract.analysis.workers import spread
+from torchabstract.budget import Budget
+
+MODEL, DOMAIN = mlp(4, 6, 6, 1), ta.Domain([-2] * 4, [2] * 4)
+
+
+def assert_closed_and_consistent(report):
+    for entry, alone in zip(report, ta.impact(MODEL, DOMAIN), strict=True):
+        assert entry.status == "closed" and max(entry.lower, alone.lower) <= min(entry.upper, alone.upper)
+
+
+@pytest.mark.parametrize("method", ["search", "milp"])
+def test_local_workers(method):
+    assert_closed_and_consistent(ta.impact(MODEL, DOMAIN, timeout=None, method=method, n_jobs=2))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_backend_that_cannot_return_results_one_by_one():
+    with joblib.parallel_config(backend="multiprocessing"):
+        assert_closed_and_consistent(ta.impact(MODEL, DOMAIN, timeout=None, n_jobs=2))
+
+
+def test_a_task_that_kills_its_worker_runs_here():
+    found = dict(spread(tasks.die_unless_in, [(os.getpid(),)] * 2, 2, Budget()))
+    assert found == {0: os.getpid(), 1: os.getpid()}
+
+
+def test_dask_answers_and_a_task_that_keeps_killing_its_worker_runs_here():
+    distributed = pytest.importorskip("distributed")
+    import dask
+
+    with dask.config.set({"distributed.scheduler.allowed-failures": 0}):
+        cluster = distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        )
+    with cluster, distributed.Client(cluster), joblib.parallel_config(backend="dask"):
+        assert_closed_and_consistent(ta.impact(MODEL, DOMAIN, timeout=None, n_jobs=2))
+        assert list(spread(tasks.die_unless_in, [(os.getpid(),)], 2, Budget())) == [(0, os.getpid())]
+
+
+def test_a_late_worker_does_not_hold_up_the_call():
+    release = threading.Event()
+
+    class Stalled(ThreadingBackend):
+        def submit(self, *args, **kwargs):
+            release.wait()
+            return super().submit(*args, **kwargs)
+
+        apply_async = submit
+
+    model, domain = mlp(6, 24, 24, 1), ta.Domain([-3] * 6, [3] * 6)
+    try:
+        with joblib.parallel_config(backend=Stalled()):
+            report = ta.impact(model, domain, timeout=0.5, n_jobs=2)
+    finally:
+        release.set()
+    assert all(entry.status == "timeout" and entry.lower < entry.upper < 1e3 for entry in report)
+
+
+def test_no_worker_outlives_a_terminated_caller():
+    script = "from tests.analysis import tasks; from torchabstract.analysis.workers import Budget, spread; "
+    script += "list(spread(tasks.announce_and_hang, [()] * 2, 2, Budget()))"
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as caller:
+        caller.stdout.readline()
+        children = psutil.Process(caller.pid).children(recursive=True)
+        caller.send_signal(signal.SIGTERM)
+        try:
+            caller.communicate(timeout=120)  # which ends once every child has let go of the pipe
+        except subprocess.TimeoutExpired:
+            for child in children:
+                child.kill()
+            raise
+    assert len(children) >= 2 and caller.returncode == -signal.SIGTERM

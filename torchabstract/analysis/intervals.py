@@ -1,0 +1,93 @@
+"""From a solver's answers about the Network to intervals that hold for the user's model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from torch import Tensor
+
+from .. import search
+from ..errors import ArgumentError
+from ..network import UNIT
+from ..question import Answer, Question, Status, Stop
+from .study import Study
+
+Levels = TypeVar("Levels", Stop, Question)
+
+
+def prove(
+    study: Study,
+    questions: Sequence[Question],
+    stop: Stop,
+    *,
+    known: list[Answer] | None = None,
+    progress: search.Progress | None = None,
+) -> list[Answer]:
+    """Intervals for the user's model in exact arithmetic. They only tighten those in `known`."""
+    drift = study.drift
+    spans = {id(question.outputs): question.outputs for question in questions}
+    ceilings = {key: _head_range(study, rows) for key, rows in spans.items()}
+    answers = study.solver.solve(
+        study.network,
+        study.domain,
+        [_stricter(question, drift, stop.rtol) for question in questions],
+        _stricter(stop, drift, stop.rtol),
+        known and [replace(answer, upper=answer.upper + 2 * drift) for answer in known],
+        progress,
+    )
+    still, results = motionless(study), []
+    for i, (question, answer) in enumerate(zip(questions, answers, strict=True)):
+        low, high, witness = answer.lower, answer.upper, answer.witness
+        if question.fill is None and still.issuperset(question.columns):
+            low = high = 0.0
+        elif drift:
+            low, high = math.nextafter(low - drift, -math.inf), math.nextafter(high + drift, math.inf)
+        high = min(high, ceilings[id(question.outputs)])
+        if not question.signed or question.fill is None:
+            low = max(low, 0.0)
+        if known:
+            high = min(high, known[i].upper)
+            if known[i].lower > low:
+                low, witness = known[i].lower, known[i].witness
+            if low > high:
+                raise ArgumentError("the report to resume claims a bound that a witness beats; discard it")
+        halted = answer.status is Status.TIMEOUT and stop.budget.interrupted
+        reason = Status.INTERRUPTED if halted else answer.status
+        results.append(Answer(low, high, witness, stop.of(question).status(low, high, reason)))
+    return results
+
+
+def motionless(study: Study) -> set[int]:
+    """The columns on which x and x' are always equal, so that not even rounding can tell them apart."""
+    domain = study.domain
+    return set(((domain.lower == domain.upper) | (domain.step == 0)).nonzero()[:, 0].tolist())
+
+
+def _stricter(levels: Levels, drift: float, rtol: float) -> Levels:
+    """Stopping levels for the network that still hold once its answers are widened by the drift."""
+    if not drift:
+        return levels
+    changes = {}
+    if levels.atol is not None:
+        changes["atol"] = max(levels.atol - (2 + rtol) * drift, 0)
+    if levels.prove is not None:
+        changes["prove"] = levels.prove - 2 * drift
+    if levels.refute is not None:
+        changes["refute"] = levels.refute + 2 * drift
+    return replace(levels, **changes)  # type: ignore[arg-type]
+
+
+def _head_range(study: Study, rows: Tensor) -> float:
+    """The width of the range that a final sigmoid, tanh or softmax confines the rows to."""
+    head = study.lowered.network.head
+    if head is None:
+        return math.inf
+    weights, sizes = rows @ head.weight, rows.abs() @ head.weight.abs()
+    if head.kind == "softmax":
+        width = float((weights.amax(1) - weights.amin(1)).max())
+    else:
+        width = float(weights.abs().sum(1).max()) * (2 if head.kind == "tanh" else 1)
+    whole = not (rows.frac().any() or head.weight.frac().any()) and sizes.sum(1).max() < 2**50
+    error = 0.0 if whole else 8 * UNIT * sum(head.weight.shape) * float(sizes.sum(1).max())
+    return width + error + study.for_a_pair(study.lowered.head_drift)
