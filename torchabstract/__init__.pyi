@@ -12,6 +12,7 @@ from .errors import ArgumentError as ArgumentError
 from .errors import DomainError as DomainError
 from .errors import Error as Error
 from .errors import FileError as FileError
+from .errors import MissingPackageError as MissingPackageError
 from .errors import ModelError as ModelError
 from .errors import SolverError as SolverError
 from .export import export_onnx as export_onnx

@@ -22,4 +22,8 @@ class FileError(Error):
 
 
 class SolverError(Error):
-    """An optional package is missing, or an outside solver failed."""
+    """An outside solver is not installed, or has failed."""
+
+
+class MissingPackageError(Error, ImportError):
+    """An optional package, other than a solver, is not installed."""

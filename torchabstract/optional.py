@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from .errors import SolverError
+from .errors import MissingPackageError
 
 
 def require(module: str, *, extra: str) -> ModuleType:
@@ -11,4 +11,4 @@ def require(module: str, *, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
-        raise SolverError(f"this needs {package}: pip install 'torchabstract[{extra}]'") from error
+        raise MissingPackageError(f"this needs {package}: pip install 'torchabstract[{extra}]'") from error

@@ -1,4 +1,5 @@
 import math
+import sys
 import time
 
 import psutil
@@ -30,3 +31,9 @@ def test_a_solver_that_dies_on_import_is_an_error(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with Child() as child, pytest.raises(SolverError, match="broken_solver"):
         child.load("broken_solver")
+
+
+def test_a_path_object_among_the_import_paths(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])
+    with Child() as child:
+        assert child.call(stubs.chatter, 1, deadline=math.inf) == [1]

@@ -100,7 +100,7 @@ def direction(
 
 
 def _ordered_inputs(domain: Domain, inputs: Any) -> list[Chosen]:
-    chosen = []
+    chosen: list[Chosen] = []
     for name, columns in domain.select(inputs):
         labels = _labels(domain, name)
         free = all(domain.lower[column] < domain.upper[column] for column in columns)

@@ -109,7 +109,7 @@ def _threshold(
     json_path: str | None,
     **settings: Any,
 ) -> str:
-    from ..analysis.impact import insignificant
+    from ..analysis.significance import insignificant
 
     model, domain = sources.load(model_path, domain_options)
     found = insignificant(model, domain, inputs=selection.chosen_inputs(inputs, domain), **settings)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import SolverError
-from .program import Program
+from .program import MixedIntegerProgram
 
 MODULES = {"highs": "highspy", "gurobi": "gurobipy", "marabou": "maraboupy.Marabou"}
 
@@ -46,7 +46,7 @@ def load(emit: Callable[[bool], None], module: str) -> None:
     emit(True)
 
 
-def highs(emit: Callable[[Progress], None], program: Program, goal: Goal) -> None:
+def highs(emit: Callable[[Progress], None], program: MixedIntegerProgram, goal: Goal) -> None:
     import highspy
 
     solver: Any = highspy.Highs()
@@ -90,7 +90,7 @@ def highs(emit: Callable[[Progress], None], program: Program, goal: Goal) -> Non
         emit(Progress(-math.inf, finished=True))
 
 
-def gurobi(emit: Callable[[Progress], None], program: Program, goal: Goal) -> None:
+def gurobi(emit: Callable[[Progress], None], program: MixedIntegerProgram, goal: Goal) -> None:
     import gurobipy
 
     options = {
@@ -119,7 +119,7 @@ def gurobi(emit: Callable[[Progress], None], program: Program, goal: Goal) -> No
         ) from error
 
 
-def _gurobi_model(model: Any, program: Program, goal: Goal) -> list[Any]:
+def _gurobi_model(model: Any, program: MixedIntegerProgram, goal: Goal) -> list[Any]:
     import gurobipy
 
     kinds = ["I", *("I" if whole else "C" for whole in program.integer[1:])]

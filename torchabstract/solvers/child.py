@@ -82,11 +82,11 @@ class Child:
 def _start() -> "subprocess.Popen[bytes]":
     # Not multiprocessing: it would run the user's main script again, and cannot start from its own workers.
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
+        [sys.executable, "-P", "-m", __name__, str(os.getpid())],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OMP_NUM_THREADS": "1"},
         process_group=0,  # Ctrl-C reaches the parent alone
     )
 
@@ -107,6 +107,8 @@ def _exchange(process: "subprocess.Popen[bytes]", job: object, messages: list[tu
 def _serve() -> None:
     if sys.platform == "linux":  # die with a parent that is killed before it can clean up
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != int(sys.argv[1]):  # it already has been
+            return
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # solvers print from C++
     while True:

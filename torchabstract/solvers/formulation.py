@@ -10,7 +10,7 @@ from torch import Tensor
 from ..domain import Domain
 from ..network import Layer, Network
 from ..question import Question
-from .program import Affine, Builder, Program
+from .program import Builder, Expressions, MixedIntegerProgram
 
 Bounds = list[tuple[Tensor, Tensor]]
 """For each layer, lower and upper of shape (3, width): z, z' and δ = z − z'."""
@@ -24,9 +24,9 @@ _WIDEST_INTEGER = 1e6
 
 @dataclass(frozen=True, eq=False)
 class Formulation:
-    program: Program
-    pair: tuple[Affine, Affine]  # x and x'
-    change: Affine  # f(x) − f(x')
+    program: MixedIntegerProgram
+    pair: tuple[Expressions, Expressions]  # x and x'
+    change: Expressions  # f(x) − f(x')
 
 
 def input_bounds(domain: Domain, question: Question) -> tuple[Tensor, Tensor]:
@@ -89,12 +89,14 @@ def formulate(
     return Formulation(builder.finish(), (x, other), change)
 
 
-def _inputs(builder: Builder, domain: Domain, question: Question) -> tuple[Affine, Affine, Affine]:
+def _inputs(
+    builder: Builder, domain: Domain, question: Question
+) -> tuple[Expressions, Expressions, Expressions]:
     lower, upper = (end.numpy() for end in input_bounds(domain, question))
     moves = np.isin(np.arange(len(domain)), question.columns)
     whole = domain.integer.numpy() & (upper[0] - lower[0] <= _WIDEST_INTEGER)
 
-    def point(low: NDArray, high: NDArray) -> Affine:
+    def point(low: NDArray, high: NDArray) -> Expressions:
         value = builder.variable(whole * low, whole * high, integer=True)
         value += builder.variable(~whole * low, ~whole * high)
         return builder.define(value, low, high, whole & (high - low > 1))
@@ -111,12 +113,12 @@ def _inputs(builder: Builder, domain: Domain, question: Question) -> tuple[Affin
 
 @dataclass(frozen=True, eq=False)
 class _Relu:
-    value: Affine
-    active: Affine  # the binary; a constant where the neuron is stable
+    value: Expressions
+    active: Expressions  # the binary; a constant where the neuron is stable
     unstable: NDArray
 
 
-def _relu(builder: Builder, z: Affine, lower: NDArray, upper: NDArray) -> _Relu:
+def _relu(builder: Builder, z: Expressions, lower: NDArray, upper: NDArray) -> _Relu:
     unstable, on = (lower < 0) & (upper > 0), (lower >= 0) & (upper > 0)
     value = builder.variable(np.zeros_like(upper), unstable * upper) + on * z
     active = builder.variable(on, on | unstable, integer=True)
@@ -126,8 +128,8 @@ def _relu(builder: Builder, z: Affine, lower: NDArray, upper: NDArray) -> _Relu:
 
 
 def _tie(
-    builder: Builder, first: _Relu, second: _Relu, delta: Affine, lower: NDArray, upper: NDArray
-) -> Affine:
+    builder: Builder, first: _Relu, second: _Relu, delta: Expressions, lower: NDArray, upper: NDArray
+) -> Expressions:
     """relu(z) − relu(z'), with the cuts that say it lies between 0 and δ."""
     a, b = first.active, second.active
     # Where both copies are stable and agree, the difference is exactly δ or 0.

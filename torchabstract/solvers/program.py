@@ -14,7 +14,7 @@ NEGLIGIBLE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
-class Affine:
+class Expressions:
     """A vector of expressions: entry i is constant[i] + Σ_k weights[i, k]·(column number columns[i, k])."""
 
     columns: NDArray
@@ -23,33 +23,33 @@ class Affine:
 
     __array_ufunc__ = None  # makes `array * affine` and `matrix @ affine` come here
 
-    def __add__(self, other: "Affine | ArrayLike") -> "Affine":
-        if not isinstance(other, Affine):
-            return Affine(self.columns, self.weights, self.constant + np.asarray(other))
+    def __add__(self, other: "Expressions | ArrayLike") -> "Expressions":
+        if not isinstance(other, Expressions):
+            return Expressions(self.columns, self.weights, self.constant + np.asarray(other))
         columns, weights = np.hstack([self.columns, other.columns]), np.hstack([self.weights, other.weights])
-        return Affine(columns, weights, self.constant + other.constant)
+        return Expressions(columns, weights, self.constant + other.constant)
 
-    def __sub__(self, other: "Affine | ArrayLike") -> "Affine":
-        return self + (-1.0 * other if isinstance(other, Affine) else -np.asarray(other))
+    def __sub__(self, other: "Expressions | ArrayLike") -> "Expressions":
+        return self + (-1.0 * other if isinstance(other, Expressions) else -np.asarray(other))
 
-    def __rmul__(self, factor: ArrayLike) -> "Affine":
+    def __rmul__(self, factor: ArrayLike) -> "Expressions":
         scale = np.asarray(factor, float)
-        return Affine(self.columns, scale[..., None] * self.weights, scale * self.constant)
+        return Expressions(self.columns, scale[..., None] * self.weights, scale * self.constant)
 
-    def __rmatmul__(self, matrix: NDArray) -> "Affine":
+    def __rmatmul__(self, matrix: NDArray) -> "Expressions":
         entry, term = np.nonzero(self.weights)
         columns = np.broadcast_to(self.columns[entry, term], (len(matrix), len(entry)))
-        return Affine(columns, matrix[:, entry] * self.weights[entry, term], matrix @ self.constant)
+        return Expressions(columns, matrix[:, entry] * self.weights[entry, term], matrix @ self.constant)
 
-    def __getitem__(self, index: NDArray) -> "Affine":
-        return Affine(self.columns[index], self.weights[index], self.constant[index])
+    def __getitem__(self, index: NDArray) -> "Expressions":
+        return Expressions(self.columns[index], self.weights[index], self.constant[index])
 
     def at(self, solution: NDArray) -> NDArray:
         return self.constant + (self.weights * solution[self.columns]).sum(1)
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class MixedIntegerProgram:
     """Columns v with 0 ≤ v ≤ extent, and rows lower ≤ A·v ≤ upper with A in compressed row form."""
 
     extent: NDArray
@@ -69,25 +69,27 @@ class Builder:
         self._integer = np.zeros(1, bool)
         self._blocks: list[tuple[NDArray, ...]] = []
 
-    def variable(self, lower: NDArray, upper: NDArray, *, integer: bool = False) -> Affine:
+    def variable(self, lower: NDArray, upper: NDArray, *, integer: bool = False) -> Expressions:
         """New variables within bounds. Where the bounds meet, the entry is a constant and takes no column."""
         width = np.asarray(upper, float) - lower
         free = width > 0
         columns = np.where(free, len(self._extent) + free.cumsum() - 1, 0)
         self._extent = np.append(self._extent, width[free] if integer else np.ones(free.sum()))
         self._integer = np.append(self._integer, np.full(free.sum(), integer))
-        return Affine(
+        return Expressions(
             columns[:, None], (free * (1.0 if integer else width))[:, None], np.asarray(lower, float)
         )
 
-    def define(self, value: Affine, lower: NDArray, upper: NDArray, where: ArrayLike = True) -> Affine:
+    def define(
+        self, value: Expressions, lower: NDArray, upper: NDArray, where: ArrayLike = True
+    ) -> Expressions:
         """`value`, with the entries in `where` as variables of their own, scaled to the given bounds."""
         own = np.broadcast_to(where, lower.shape)
         variable = self.variable(own * lower, own * upper)
         self.require((variable - value)[own], 0.0, 0.0)
         return variable + ~own * value
 
-    def require(self, value: Affine, lower: float = -np.inf, upper: float = np.inf) -> None:
+    def require(self, value: Expressions, lower: float = -np.inf, upper: float = np.inf) -> None:
         """Add the rows lower ≤ value ≤ upper."""
         count, width = len(value.constant), len(self._extent)
         entry, term = np.nonzero(value.weights)
@@ -106,8 +108,8 @@ class Builder:
             (sizes[sizes > 0], columns[~small], weights[~small], low[sizes > 0], high[sizes > 0])
         )
 
-    def finish(self) -> Program:
+    def finish(self) -> MixedIntegerProgram:
         sizes, columns, weights, lower, upper = map(np.concatenate, zip(*self._blocks, strict=True))
-        return Program(
+        return MixedIntegerProgram(
             self._extent, self._integer, np.append(0, sizes.cumsum()), columns, weights, lower, upper
         )
