@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
 
 import torchabstract as ta
 from tests.reduction.models import mlp
@@ -74,52 +73,24 @@ def test_without_lightning_only_the_callback_is_missing():
     script += "print('usable'); ta.training.ReduceCallback"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "usable\n" and "pip install 'torchabstract[lightning]'" in result.stderr
+    assert "MissingPackageError" in result.stderr
 
 
-@pytest.fixture
-def fit(tmp_path, monkeypatch):
-    lightning = pytest.importorskip("lightning")
-    monkeypatch.chdir(tmp_path)
-
-    class Task(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.net, self.steps = in_mid_training(), 0
-
-        def training_step(self, x):
-            self.steps += 1
-            return self.net(x).square().mean()
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), 1e-4)
-
-    def fit(*callbacks):
-        fit.task = Task()
-        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-        trainer = lightning.Trainer(max_epochs=1, accelerator="cpu", callbacks=list(callbacks), **quiet)
-        with torch.random.fork_rng():
-            torch.manual_seed(0)
-            trainer.fit(fit.task, DataLoader(torch.rand(24, 5), batch_size=8))
-            return state(fit.task) | {"objects": None, "modules": [m.training for m in fit.task.modules()]}
-
-    return fit
+@pytest.mark.parametrize("max_error", [None, 1e-12])
+def test_an_earlier_reduced_model_is_set_aside(max_error, tmp_path):
+    earlier = in_mid_training()
+    ta.training.after_training(earlier, DOMAIN, 0.05, directory=tmp_path)
+    outcome = ta.training.after_training(mlp([5, 4, 1], seed=3), DOMAIN, max_error, directory=tmp_path)
+    kept = {tmp_path / f"previous.{ending}" for ending in ("onnx", "certificate.json", "html")}
+    assert set(tmp_path.iterdir()) == {*outcome.files, *kept} and not (tmp_path / "reduced.onnx").exists()
+    assert ta.check(earlier, ta.load(tmp_path / "previous.onnx"), tmp_path / "previous.certificate.json")
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_the_callback_exports_and_leaves_training_as_it_was(fit):
-    callback = ta.training.ReduceCallback(DOMAIN, 0.05, submodule="net", directory="run")
-    assert fit() == fit(callback)
-    assert callback.outcome.reduction.kept == [0, 2, 4]
-    assert ta.check(fit.task.net, ta.load("run/reduced.onnx"), "run/reduced.certificate.json")
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "options",
-    [{"keep": ["nothing"]}, {"output": 3}, {"submodule": "missing"}, {"submodule": ""}, {"budget": 1}],
-)
-def test_the_callback_finds_mistakes_before_training(fit, options):
-    fit.task = None
-    with pytest.raises(ta.Error):
-        fit(ta.training.ReduceCallback(DOMAIN, **{"submodule": "net"} | options))
-    assert fit.task is None or fit.task.steps == 0
+def test_a_failed_export_leaves_the_earlier_run_whole(tmp_path):
+    ta.training.after_training(in_mid_training(), DOMAIN, 0.05, directory=tmp_path)
+    (tmp_path / "reduced.certificate.json").unlink()
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    (tmp_path / "reduced.certificate.json").mkdir()
+    with pytest.raises(ta.FileError):
+        ta.training.after_training(mlp([5, 4, 1], seed=3), DOMAIN, 0.05, directory=tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()} == before

@@ -1,19 +1,23 @@
 """One call for the end of a training script: report, reduce and export."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from torch import nn
 
 from ..analysis.impact import impact
-from ..budget import Budget
+from ..analysis.study import start_clock
 from ..domain import Domain
 from ..errors import FileError
+from ..files import write_together
 from ..reading import FilePath
 from ..reduction import Reduction, reduce
-from ..reduction.certificate import certificate_path
+from ..reduction.certificate import SUFFIX, certificate_path
 from ..report import Report
+from ..text import json_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +44,13 @@ def after_training(
     """Bound each input's impact and, given max_error, keep or drop, reduce the model as `ta.reduce` does.
 
     A `directory` gets impact.json and impact.html, and for a reduction reduced.onnx, its certificate and
-    reduced.html. The timeout covers all of it. The model's weights, buffers, modes, gradients and hooks,
-    and the random state, stay as they are.
+    reduced.html. A run that writes no reduced model renames an earlier one to previous.onnx. The timeout
+    covers all of it. The model's weights, buffers, modes, gradients and hooks, and the random state, stay
+    as they are.
 
     >>> ta.training.after_training(model, domain, max_error=0.5, directory="run").reduction.kept
     """
-    budget = Budget.of(timeout)
+    budget = start_clock(timeout, model, device)
     folder = None if directory is None else made(directory)
     settings = {"output": output, "method": method, "logits": logits, "device": device}
     small = None
@@ -55,8 +60,8 @@ def after_training(
         )
     # Impacts far below the budget would take most of the time to close to 1%, and tell nothing new.
     atol = max_error / 1000 if max_error else None
-    report = impact(model, domain, atol=atol, timeout=budget.remaining(), **settings)
-    return Outcome(report, small, () if folder is None else _export(folder, report, small))
+    outcome = Outcome(impact(model, domain, atol=atol, timeout=budget.remaining(), **settings), small, ())
+    return outcome if folder is None else exported(outcome, folder)
 
 
 def made(directory: FilePath) -> Path:
@@ -67,14 +72,30 @@ def made(directory: FilePath) -> Path:
     return Path(directory)
 
 
-def _export(folder: Path, report: Report, small: Reduction | None) -> tuple[Path, ...]:
-    files = [folder / "impact.json", folder / "impact.html"]
-    report.save(files[0])
-    report.to_html(files[1])
-    if small is not None:
-        files.append(folder / "reduced.html")
-        small.to_html(files[-1])
-        if small.within_budget:
-            small.save(onnx := folder / "reduced.onnx")
-            files += [onnx, certificate_path(onnx)]
-    return tuple(files)
+def exported(outcome: Outcome, folder: Path) -> Outcome:
+    """Write all of the outcome's files or none, and leave no earlier reduction under this run's names."""
+    report, small = outcome.report, outcome.reduction
+    contents: dict[str, str | bytes] = {
+        "impact.json": json_text(report.to_dict()),
+        "impact.html": report.to_html(),
+    }
+    try:
+        if small is not None:
+            contents["reduced.html"] = small.to_html()
+        if small is not None and small.within_budget:
+            with TemporaryDirectory(dir=folder) as scratch:
+                small.save(onnx := Path(scratch, "reduced.onnx"))
+                contents |= {path.name: path.read_bytes() for path in (onnx, certificate_path(onnx))}
+        elif (folder / "reduced.onnx").exists() or small is None:
+            _set_aside(folder)
+    except OSError as error:
+        raise FileError(f"cannot write to {folder}: {error.strerror}") from error
+    write_together({folder / name: content for name, content in contents.items()})
+    return replace(outcome, files=tuple(folder / name for name in contents))
+
+
+def _set_aside(folder: Path) -> None:
+    """An earlier run's reduced model may be the only copy, so it is renamed and not deleted."""
+    for ending in (".onnx", SUFFIX, ".html"):
+        with suppress(FileNotFoundError):
+            (folder / f"reduced{ending}").replace(folder / f"previous{ending}")
