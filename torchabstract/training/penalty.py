@@ -1,95 +1,90 @@
-"""A differentiable bound on each input's impact, for use as a term of the loss."""
+"""A differentiable estimate of each input's impact, for use as a term of the loss."""
 
+import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
+from ..capture import lower
 from ..capture.borrowing import borrowed, device_of
+from ..capture.calling import Signature
 from ..domain import Domain, checked_domain
-from ..errors import ModelError
+from ..errors import Error, ModelError
+from ..messages import listing
+from .paths import path_sums
 
 _KNEE = 0.01
 """The share of the mean bound above which an input's term flattens out."""
 
-# Functions are known by their name without underscores, so add covers add_, Tensor.add and __add__.
-_GENTLE = {"relu", "relu6", "leaky_relu", "prelu", "hardtanh", "threshold", "abs", "neg", "sigmoid", "tanh"}
-_GENTLE |= {"softmax", "log_softmax", "clamp", "clip", "clamp_min", "clamp_max"}
-_SUMS = {"add", "radd", "iadd", "sub", "rsub", "isub", "subtract", "maximum", "minimum"}
-_SCALINGS: dict[str, Callable[..., Tensor]] = dict.fromkeys(["mul", "rmul", "imul"], torch.mul)
-_SCALINGS |= dict.fromkeys(["div", "idiv", "truediv", "itruediv"], torch.div)
-_LAYERS = {"linear", "matmul", "mm", "bmm", "addmm", "einsum", "conv1d", "conv2d"}
+_POINTS = 16
+
+_FAILURES = (RuntimeError, TypeError, IndexError, AttributeError, ValueError, KeyError, AssertionError)
+
+_signatures: WeakKeyDictionary[nn.Module, tuple[Signature, int]] = WeakKeyDictionary()
+"""How to call a model that takes no batch of flat rows, and on how many. Finding out is slow."""
 
 
-class _AllPaths(TorchFunctionMode):
-    """Runs a model with every weight positive and every neuron on, so that its gradient sums over all paths.
-
-    Only the layers that read the input keep their weights' gradients. Shrinking the later ones would lower
-    the bound too, but by making the model linear.
-    """
-
-    def __init__(self, x: Tensor) -> None:
-        super().__init__()
-        self.depth = {x: 0}  # of each value that depends on the input: the number of layers before it
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        name, kwargs = func.__name__.strip("_"), kwargs or {}
-        depths = [
-            self.depth[tensor] for tensor in _tensors([*args, *kwargs.values()]) if tensor in self.depth
-        ]
-        if not depths:
-            return func(*args, **kwargs)
-
-        def size(value: Any) -> Any:
-            if not isinstance(value, Tensor):
-                return abs(value) if isinstance(value, float | int) else value
-            if value in self.depth:
-                return value
-            return value.abs() if name in _LAYERS and min(depths) == 0 else value.detach().abs()
-
-        if name in _GENTLE:
-            return args[0]
-        if name in _SUMS:
-            result = torch.add(size(args[0]), size(args[1]), alpha=abs(kwargs.get("alpha", 1)))
-        elif name in _SCALINGS or name in _LAYERS:
-            result = _SCALINGS.get(name, func)(*map(size, args), **kwargs)
-        elif func is nn.functional.batch_norm and args[2] is not None:
-            scale = (args[2] + kwargs["eps"]).rsqrt() * (
-                1 if kwargs["weight"] is None else size(kwargs["weight"])
-            )
-            result = args[0] * scale.view(-1, *[1] * (args[0].ndim - 2))
-        else:
-            result = func(*args, **kwargs)
-        self.depth |= dict.fromkeys(_tensors([result]), min(depths) + (name in _LAYERS))
-        return result
-
-
-def _tensors(values: list[Any]) -> list[Tensor]:
-    flat = [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
-    return [item for item in flat if isinstance(item, Tensor)]
+@functools.lru_cache(4)
+def _points(domain: Domain) -> Tensor:
+    """A sample in which each integer input takes both ends of its range, so that tables are covered."""
+    points, whole = domain.sample(_POINTS, torch.Generator().manual_seed(0)), domain.integer.clone()
+    whole[[column for group in domain.one_hot.values() for column in group.columns]] = False
+    points[-2:, whole] = torch.stack([domain.lower, domain.upper])[:, whole]
+    return points
 
 
 def path_bounds(model: nn.Module, domain: Domain) -> Tensor:
     """(n,): each input's range, times the sum over its paths of the product of the weights' sizes."""
     wanted = torch.is_grad_enabled()
+    try:
+        return _bounds(model, domain, wanted)
+    except _FAILURES as error:
+        for count in (_POINTS, 1):
+            with suppress(Error, *_FAILURES):
+                _signatures[model] = lower(model, domain, logits=True).run.signature, count
+                return _bounds(model, domain, wanted)
+        _signatures.pop(model, None)
+        cause = str(error).partition("\n")[0]
+        raise ModelError(
+            f"impact_penalty cannot follow the model on rows of shape (batch, {len(domain)}) ({cause}); "
+            "check the domain's size, or wrap the model"
+        ) from error
+
+
+def _bounds(model: nn.Module, domain: Domain, differentiable: bool) -> Tensor:
     with borrowed(model), torch.enable_grad():
         dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
-        x = torch.ones(1, len(domain), dtype=dtype, device=device_of(model), requires_grad=True)
-        try:
-            with _AllPaths(x):
-                total = model(x).sum()
-            (slopes,) = torch.autograd.grad(total, x, create_graph=wanted)
-        except (RuntimeError, TypeError, IndexError, AttributeError, ValueError) as error:
-            cause = str(error).partition("\n")[0]
-            raise ModelError(
-                f"impact_penalty needs a model that maps one float tensor of shape (batch, {len(domain)}) to "
-                f"one tensor, differentiably ({cause}); check the domain's size, or wrap the model"
-            ) from error
-    return slopes[0].abs() * (domain.upper - domain.lower).to(x)
+        signature, count = _signatures.get(model, (None, _POINTS))
+        points = _points(domain)[:count].to(device_of(model), dtype)
+        call = functools.partial(signature.call, model) if signature else model
+        bounds = path_sums(call, points, differentiable=differentiable) * (domain.upper - domain.lower).to(
+            points
+        )
+        _require_no_missed_path(call, points, bounds == 0, domain)
+    return bounds
+
+
+@torch.no_grad()
+def _require_no_missed_path(
+    call: Callable[[Tensor], Any], points: Tensor, idle: Tensor, domain: Domain
+) -> None:
+    """An input with no path must not move the outputs, or nothing would ever press on it."""
+    idle = idle & (domain.lower < domain.upper).to(idle.device)
+    if not idle.any():
+        return
+    before, after = (tree_leaves(call(x)) for x in (points.clone(), points.roll(1, 0).where(idle, points)))
+    pairs = [(a, b) for a, b in zip(before, after, strict=True) if isinstance(a, Tensor)]
+    if not all(a.allclose(b, equal_nan=True) for a, b in pairs if a.is_floating_point()):
+        names = listing(domain.names[i] for i in idle.nonzero()[:, 0].tolist())
+        raise ModelError(
+            f"impact_penalty finds no gradient for {names}, though the output changes; the model reads them "
+            "through an operation with no slope, such as a comparison. Replace it with a layer"
+        )
 
 
 def impact_penalty(model: nn.Module, domain: Domain, inputs: Any = None) -> Tensor:
