@@ -1,30 +1,36 @@
 """The one form of a model that every analysis works on: a chain of affine layers in float64."""
 
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-UNIT = 2.0**-53
-"""Unit roundoff of float64."""
-
-TINY = 1e-290
-"""Absolute slack that covers underflow. It is a normal number, so it survives flush-to-zero."""
+from .activations import CURVES, KINK, Activation, Interval, activation_of
+from .activations import TINY as TINY
+from .activations import UNIT as UNIT
 
 
 def activate(z: Tensor, slope: Tensor) -> Tensor:
     """z where it is positive and slope·z where it is negative."""
-    return torch.addcmul(z.clamp(min=0), z.clamp(max=0), slope)
+    return activation_of(KINK, slope).value(z)
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """activate(weight @ x + bias, slope). Slope 0 is ReLU, 1 the identity, -1 abs; any finite slope goes."""
+    """σ(weight @ x + bias), where each neuron has its own activation σ.
+
+    By default σ is a kink with this slope below zero: 0 is ReLU, 1 the identity and −1 abs.
+    """
 
     weight: Tensor  # (out, in)
     bias: Tensor  # (out,)
-    slope: Tensor  # (out,)
+    slope: Tensor  # (out,); for a curve, its parameter
+    kind: Tensor | None = None  # (out,): KINK, or a key of CURVES
+    limits: Tensor | None = None  # (2, out): bounds on pre(x) that hold wherever the network is used
 
     @classmethod
     def affine(cls, weight: Tensor, bias: Tensor) -> "Layer":
@@ -34,25 +40,92 @@ class Layer:
     def relu(cls, weight: Tensor, bias: Tensor) -> "Layer":
         return cls(weight, bias, torch.zeros_like(bias))
 
+    @property
+    def kinds(self) -> Tensor:
+        return torch.full_like(self.bias, KINK, dtype=torch.int64) if self.kind is None else self.kind
+
+    @cached_property
+    def runs(self) -> list[tuple[slice, int]]:
+        """The stretches of neurons of one kind."""
+        if self.kind is None:
+            return [(slice(0, len(self.bias)), KINK)]
+        kinds, counts = self.kind.unique_consecutive(return_counts=True)
+        stops = counts.cumsum(0).tolist()
+        return list(zip(map(slice, [0, *stops], stops), kinds.tolist(), strict=False))
+
+    @property
+    def curves(self) -> list[str]:
+        """The names of the activations that are not kinks."""
+        return list(dict.fromkeys(CURVES[kind].name for _, kind in self.runs if kind != KINK))
+
+    @cached_property
+    def known(self) -> Interval:
+        """`limits`, and what the activations need in order to be defined."""
+        unlimited = torch.full_like(self.bias, math.inf)
+        low, high = (-unlimited, unlimited) if self.limits is None else self.limits.clone()
+        for span, kind in self.runs:
+            if kind != KINK and CURVES[kind].positive_only:
+                low[span] = low[span].clamp(min=0)
+        return Interval(low, high)
+
     def pre(self, x: Tensor) -> Tensor:
         return torch.nn.functional.linear(x, self.weight, self.bias)
 
     def to(self, target: torch.device | torch.dtype) -> "Layer":
-        return Layer(self.weight.to(target), self.bias.to(target), self.slope.to(target))
+        weight, limits = self.weight.to(target), None if self.limits is None else self.limits.to(target)
+        kind = None if self.kind is None else self.kind.to(weight.device)
+        return Layer(weight, self.bias.to(target), self.slope.to(target), kind, limits)
 
-    def pre_interval(self, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+    def rows(self, chosen: Any) -> "Layer":
+        """Some of the neurons, by a mask, positions or a slice."""
+        kind = None if self.kind is None else self.kind[chosen]
+        limits = None if self.limits is None else self.limits[:, chosen]
+        return Layer(self.weight[chosen], self.bias[chosen], self.slope[chosen], kind, limits)
+
+    def _each(self, method: Callable[..., Sequence[Tensor]], *values: Tensor) -> Sequence[Tensor]:
+        """method(activation, *values) for each run of neurons, which lie along the last axis."""
+        results = [
+            method(activation_of(kind, self.slope[span]), *(value[..., span] for value in values))
+            for span, kind in self.runs or [(slice(0), KINK)]
+        ]
+        return (
+            results[0]
+            if len(results) == 1
+            else [torch.cat(parts, -1) for parts in zip(*results, strict=True)]
+        )
+
+    def activate(self, z: Tensor) -> Tensor:
+        return self._each(lambda activation, z: [activation.value(z)], z)[0]
+
+    def _over(
+        self, method: Callable[[Activation, Interval], Interval], lower: Tensor, upper: Tensor
+    ) -> Interval:
+        return Interval(*self._each(lambda activation, *z: method(activation, Interval(*z)), lower, upper))
+
+    def pre_interval(self, lower: Tensor, upper: Tensor) -> Interval:
         """Bounds on pre(x) over boxes (..., in) that hold in exact arithmetic."""
         size = torch.maximum(lower.abs(), upper.abs())
         gamma = 2 * UNIT * (self.weight.shape[1] + 8)
         radius = ((upper - lower) / 2 + gamma * size) @ self.weight.abs().T + gamma * self.bias.abs() + TINY
-        centre = self.pre((lower + upper) / 2)
-        return centre - radius, centre + radius
+        found = Interval.around(self.pre((lower + upper) / 2), radius)
+        if self.kind is None and self.limits is None:
+            return found
+        return Interval(*map(self.known.nearest, found))
 
-    def post_interval(self, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+    def post_interval(self, lower: Tensor, upper: Tensor) -> Interval:
         """The activation's range over [lower, upper], up to one rounding, which pre_interval covers."""
-        kink = torch.zeros_like(lower).clamp(lower, upper)
-        values = activate(torch.stack([lower, kink, upper]), self.slope)
-        return values.amin(0), values.amax(0)
+        return self._over(lambda activation, z: activation.values(z), lower, upper)
+
+    def slopes(self, lower: Tensor, upper: Tensor) -> Interval:
+        """The range of the slope between any two points of [lower, upper]. It may be infinite."""
+        found = self._over(lambda activation, z: activation.slopes(z), lower, upper)
+        return Interval(torch.full_like(found.low, -math.inf), torch.full_like(found.low, math.inf)).meet(
+            found
+        )
+
+    def steepness(self, lower: Tensor, upper: Tensor) -> Tensor:
+        """By how much the activation can magnify a change within [lower, upper]."""
+        return self.slopes(lower, upper).magnitude
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,9 +164,14 @@ class Network:
     def device(self) -> torch.device:
         return self.layers[0].weight.device
 
+    @property
+    def curves(self) -> list[str]:
+        """The names of the hidden activations that are not kinks."""
+        return list(dict.fromkeys(name for layer in self.layers for name in layer.curves))
+
     def logits(self, x: Tensor) -> Tensor:
         for layer in self.layers[:-1]:
-            x = activate(layer.pre(x), layer.slope)
+            x = layer.activate(layer.pre(x))
         return self.layers[-1].pre(x)
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -103,7 +181,7 @@ class Network:
         layers = tuple(layer.to(target) for layer in self.layers)
         return replace(self, layers=layers, head=self.head.to(target) if self.head else None)
 
-    def intervals(self, lower: Tensor, upper: Tensor) -> list[tuple[Tensor, Tensor]]:
+    def intervals(self, lower: Tensor, upper: Tensor) -> list[Interval]:
         """Sound interval bounds on every layer's pre-activations over boxes (..., n_inputs)."""
         bounds = []
         for layer in self.layers:

@@ -94,7 +94,8 @@ class Lowered:
 def _same(a: Network, b: Network) -> bool:
     shapes = [[layer.weight.shape for layer in network.layers] for network in (a, b)]
     pairs = (
-        zip(vars(p).values(), vars(q).values(), strict=True) for p, q in zip(a.layers, b.layers, strict=True)
+        zip(*((x.weight, x.bias, x.slope, x.kinds) for x in both), strict=True)
+        for both in zip(a.layers, b.layers, strict=True)
     )
     return shapes[0] == shapes[1] and all(torch.equal(x, y) for pair in pairs for x, y in pair)
 

@@ -24,6 +24,8 @@ from .witnesses import proved_change
 
 @contextmanager
 def _plain(network: Network) -> Iterator[None]:
+    if network.curves:
+        raise NotImplementedError("curves")
     with torch.inference_mode(), torch.autocast(network.device.type, enabled=False), threads(network):
         yield
 
