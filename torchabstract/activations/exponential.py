@@ -35,7 +35,9 @@ class Elu(Curve):
     def corners(self) -> Iterator[Landmark]:
         alpha = self.parameter
         jump = where(alpha == 1, 0.0, (1 - alpha) * math.inf)
-        yield from [(0.0, (0.0, alpha, alpha)), (0.0, (0.0, 1.0, 0.0)), (0.0, (0.0, 1.0, jump))]
+        yield 0.0, (0.0, alpha, alpha)
+        yield 0.0, (0.0, 1.0, 0.0)
+        yield 0.0, (0.0, 1.0, jump)
 
     def twist(self, z: Interval, curvature: Interval) -> Tensor:
         return curvature.magnitude

@@ -49,7 +49,7 @@ def log(x: Any) -> Any:
 def _scaled_erfc(degree: int) -> list[float]:
     """exp(x²)·erfc(x) on [0, ERFC_END] as a polynomial in `_position(x)`."""
 
-    def target(position: np.ndarray) -> np.ndarray:
+    def target(position: Any) -> Any:
         share = (position + 1) / 2 * ERFC_END / (ERFC_END + ERFC_SCALE)
         return np.array([math.exp(x * x) * math.erfc(x) for x in ERFC_SCALE * share / (1 - share)])
 

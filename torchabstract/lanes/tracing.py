@@ -117,7 +117,7 @@ class Tracer:
 
     def multiply(self, weight: Array, sources: list[Column], targets: list[Column], absolute: bool) -> None:
         layout = map(whole, (*weight.shape, *weight.strides))
-        shared = weight.memory, *layout
+        shared: list[Any] = [weight.memory, *layout]
         for first in range(0, len(sources), 2):
             columns = [column.memory for column in (*sources[first : first + 2], *targets[first : first + 2])]
             assert all(column.dtype == weight.dtype for column in columns)
