@@ -161,7 +161,7 @@ def test_no_bound_is_below_the_corpus_reference(name):
     model, domain = ta.load(CORPUS / f"{name}.onnx"), ta.Domain.load(CORPUS / f"{name}.domain.json")
     known = json.loads((CORPUS / "reference.json").read_text())[name]["lower"]
     for entry, value in zip(ta.impact(model, domain, output=0, timeout=0.3), known, strict=True):
-        assert entry.upper >= (value or 0) * (1 - 1e-7)
+        assert math.inf > entry.upper >= (value or 0) * (1 - 1e-7)
 
 
 def test_an_edited_report_is_not_resumed():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import onnx
 import pytest
+import torch
 from click.testing import CliRunner
 
 import torchabstract as ta
@@ -78,7 +79,7 @@ def test_files_are_written():
 def test_threshold():
     data = json.loads(run(f"{BOX} --output 0 --threshold 1.5 --json -").stdout)
     assert (data["proved"], data["refuted"], data["unknown"]) == (["x1", "x2"], ["x0", "x3"], [])
-    assert "undecided" in run(f"{BOX} --output 0 --threshold 1 --inputs 1 --timeout 1", status=1).stdout
+    assert "undecided" in run(f"{BOX} --output 0 --threshold 1 --inputs 1 --timeout 0", status=1).stdout
 
 
 def test_resume_takes_the_question_from_the_saved_report():
@@ -197,5 +198,12 @@ def imported(*arguments):
 
 def test_heavy_packages_are_imported_only_where_they_are_needed():
     assert not {"torch", "numpy", "rich"} & imported("--help")
-    modules = imported("impact", *BOX.split(), "--html", "r.html")
-    assert "jinja2" in modules and not {"matplotlib", "pandas", "sympy", "torch._dynamo"} & modules
+    modules = imported("impact", *BOX.split(), "--json", "r.json")
+    assert "torch" in modules and not {"jinja2", "matplotlib", "pandas", "sympy", "torch._dynamo"} & modules
+
+
+def test_queries_move_to_the_logits_only_on_request():
+    ta.export_onnx(torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Softmax(1)), "soft.onnx")
+    arguments = "soft.onnx --bounds 0 1 --threshold 0.1 --out queries"
+    assert "--logits" in run(arguments, "export", status=2).stderr and not Path("queries").exists()
+    assert "about the logits" in run(f"{arguments} --logits", "export").stdout

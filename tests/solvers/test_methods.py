@@ -42,8 +42,10 @@ def binary():
 def test_every_kind_of_question_gets_a_valid_interval(method, seed):
     network, domain, question = random_case(seed)
     solve = {"abstraction": abstraction, "marabou": marabou, "milp": milp}[method].solve
-    (answer,) = solve(network, domain, [question], Stop(Budget.of(60), atol=1e-6))
-    assert answer.lower - 1e-12 <= enumerate_answer(network, domain, question) <= answer.upper + 1e-12
+    (answer,) = solve(network, domain, [question], Stop(Budget(), atol=1e-6))
+    assert (
+        answer.lower - 1e-12 <= enumerate_answer(network, domain, question) <= answer.upper + 1e-12 < math.inf
+    )
     assert answer.status in ({Status.CLOSED} if method == "milp" else {Status.CLOSED, Status.LOOSE})
 
 
@@ -52,8 +54,10 @@ def test_a_fill_value_may_lie_outside_the_domain(solver):
     network = random_network([3, 5, 1], torch.Generator().manual_seed(0), (0.0, 1.0))
     domain = ta.Domain([0, 0, 0], [1, 0, 3], integer=[True] * 3)
     question = Question((0, 1), torch.ones(1, 1).double(), torch.tensor([0.5, -2.0]).double())
-    (answer,) = solver.solve(network, domain, [question], Stop(Budget.of(60)))
-    assert answer.lower - 1e-12 <= enumerate_answer(network, domain, question) <= answer.upper + 1e-12
+    (answer,) = solver.solve(network, domain, [question], Stop(Budget()))
+    assert (
+        answer.lower - 1e-12 <= enumerate_answer(network, domain, question) <= answer.upper + 1e-12 < math.inf
+    )
 
 
 @pytest.mark.parametrize("method", ["abstraction", MARABOU])
@@ -78,9 +82,7 @@ def test_a_fixed_input_and_an_unused_one_have_no_impact(method):
 @pytest.mark.parametrize("method", ["abstraction", MARABOU, "milp"])
 def test_without_time_every_input_still_gets_a_valid_interval(method, binary):
     model, domain, truth = binary
-    for entry, value in zip(
-        ta.impact(model, domain, timeout=0.01, method=method).entries, truth, strict=True
-    ):
+    for entry, value in zip(ta.impact(model, domain, timeout=0, method=method).entries, truth, strict=True):
         assert entry.lower - 1e-12 <= value <= entry.upper < math.inf
 
 
@@ -100,10 +102,9 @@ def test_bisection_is_sound_where_marabou_alone_is_not(case):
     network, domain, nothing_known = chain(layers), ta.Domain([low], [high]), Peak(0.0, 10.0)
     with Child() as child:
         for prove in (-math.inf, 0.75 * maximum, (1 - 1e-5) * maximum):
-            stop = Stop(Budget.of(60), rtol=1e-7, prove=prove, refute=abs(prove))
-            assert marabou.bisect(network, domain, nothing_known, stop, child=child).upper >= maximum * (
-                1 - 1e-9
-            )
+            stop = Stop(Budget(), rtol=1e-7, prove=prove, refute=abs(prove))
+            peak = marabou.bisect(network, domain, nothing_known, stop, child=child)
+            assert maximum * (1 - 1e-9) <= peak.upper < nothing_known.upper
 
 
 @needs_marabou
@@ -119,7 +120,7 @@ def test_the_wrong_unsat_cases_give_sound_intervals(case):
     ):
         report = ta.impact(to_module(chain(layers), torch.float64), domain, rtol=1e-7, method="marabou")
         for entry in report.entries:
-            assert entry.lower <= maximum * (1 + 1e-9) and entry.upper >= maximum * (1 - 1e-9)
+            assert entry.lower <= maximum * (1 + 1e-9) and maximum * (1 - 1e-9) <= entry.upper < math.inf
 
 
 @needs_marabou
@@ -138,13 +139,15 @@ def test_one_product_feeding_two_sums_and_reversed_bounds():
 
 @needs_marabou
 @pytest.mark.parametrize("stub", [stubs.hang, stubs.crash, stubs.time_out])
-def test_a_solver_that_gives_no_verdict_proves_nothing(stub, binary, monkeypatch):
-    model, domain, _ = binary
+def test_a_solver_that_gives_no_verdict_proves_nothing(stub, monkeypatch):
+    layers, low, high, _ = WRONG_UNSAT["near the optimum"]
+    network = chain(layers)
     monkeypatch.setattr(backends, "marabou", stub)
-    (entry,) = ta.impact(model, domain, [0], timeout=2, method="marabou").entries
-    points = torch.cartesian_prod(*[torch.tensor([0.0, 1.0]).double()] * 4)
-    assert entry.upper >= ta.difference(model, domain, [0])(points).max().item()
-    assert entry.status is Status.TIMEOUT
+    with Child() as child:
+        child.load(backends.MODULES["marabou"])
+        stop = Stop(Budget.of(0.2) if stub is stubs.hang else Budget(), prove=0.5, refute=0.5)
+        peak = marabou.bisect(network, ta.Domain([low], [high]), Peak(0.0, 1.0), stop, child=child)
+    assert (peak.reached, peak.upper, peak.finished) == (0.0, 1.0, False)
 
 
 @needs_marabou

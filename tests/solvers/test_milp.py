@@ -19,7 +19,7 @@ BACKENDS = [
 ONE = torch.ones(1, 1, dtype=torch.float64)
 
 
-def exactly(seconds=30.0):
+def exactly(seconds=None):
     return Stop(Budget.of(seconds), rtol=1e-6, atol=1e-6)
 
 

@@ -5,6 +5,7 @@ from torch import nn
 import torchabstract as ta
 from tests.capture.models import Apply
 from tests.reduction.models import linear, mlp
+from tests.search.oracles import after_rounds
 from torchabstract.training.penalty import path_bounds
 
 
@@ -30,7 +31,7 @@ def normalised():
 @pytest.mark.parametrize("build", [lambda: mlp([4, 6, 5, 2]), Residual, normalised])
 def test_the_terms_bound_the_impact(build):
     model, domain = build(), ta.Domain([0, -3, 5, 7], [1, 3, 9, 7])
-    bounds, report = path_bounds(model, domain), ta.impact(model, domain, timeout=0.3)
+    bounds, report = path_bounds(model, domain), ta.impact(model, domain, progress=after_rounds(20))
     assert all(entry.lower <= bound * 1.0001 for entry, bound in zip(report, bounds.tolist(), strict=True))
     assert bounds[3] == 0 and 0 < ta.training.impact_penalty(model, domain) <= bounds.sum()
 

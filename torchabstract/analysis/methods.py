@@ -10,6 +10,7 @@ from ..domain import Domain
 from ..errors import ArgumentError
 from ..network import Network
 from ..question import Answer, Question, Stop
+from ..solvers.scope import require_piecewise_linear
 
 _SOLVERS_WORD = "The upper bounds rest on {}'s own tolerances; torchabstract has not proved them."
 _RELAXED = "This method relaxes integers among {} to real ranges and ignores step limits, so it may be loose."
@@ -31,6 +32,7 @@ class Method:
         """Refuse what the method would otherwise leave out."""
         if self.is_search:
             return
+        require_piecewise_linear(f"method {self.name!r}", network)
         if network.head:
             raise ArgumentError(
                 f"method {self.name!r} cannot bound a final {network.head.kind}; use method='search', or "

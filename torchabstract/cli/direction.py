@@ -49,17 +49,17 @@ def command(
 def _text(found: Mapping[str, "Direction"]) -> str:
     rows = [
         [
-            name,
+            f"{name} ({' to '.join(result.labels)})" if result.labels else name,
             result.verdict,
             *(f"{down(side.lower)} to {up(side.upper)}" for side in (result.rise, result.fall)),
+            up(result.tolerance, 2),
         ]
         for name, result in found.items()
     ]
-    tolerance = max((result.tolerance for result in found.values()), default=0.0)
     return (
-        f"{table(['input', 'direction', 'largest rise', 'largest fall'], rows)}\n\n"
+        f"{table(['input', 'direction', 'largest rise', 'largest fall', 'tolerance'], rows)}\n\n"
         "How far the output can rise and fall when the input goes up: from a witness to a proved bound.\n"
-        f"A change of at most {up(tolerance, 2)} counts as none."
+        "A change within the tolerance counts as none."
     )
 
 
@@ -71,6 +71,7 @@ def _data(found: Mapping[str, "Direction"]) -> dict[str, Any]:
             "name": name,
             "verdict": result.verdict,
             "tolerance": finite_or_none(result.tolerance),
+            "labels": list(result.labels),
             "rise": encode_entry(result.rise),
             "fall": encode_entry(result.fall),
         }

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from ..errors import FileError
+from ..errors import ArgumentError, FileError
 from ..files import write_atomically
 from . import console, options, paths, selection, sources
 
@@ -15,6 +15,7 @@ from . import console, options, paths, selection, sources
 @options.domain
 @options.inputs
 @options.output
+@options.logits
 @click.option(
     "--threshold", metavar="T", type=options.Amount(), required=True, help="The impact to ask about."
 )
@@ -27,6 +28,7 @@ def command(
     domain_options: sources.DomainOptions,
     inputs: tuple[str, ...],
     output: int | list[float] | None,
+    logits: bool,
     threshold: float,
     out: str,
     json_path: str | None,
@@ -34,16 +36,23 @@ def command(
     """Write ONNX networks and VNN-LIB queries for other verifiers.
 
     For each input there is a difference network and a twin network. If all the queries on either are
-    unsat, the input's impact on the logits is below the threshold.
+    unsat, the input's impact is below the threshold. A final sigmoid, tanh or softmax needs --logits.
     """
     from .. import capture
+    from ..analysis import limits
     from ..export.queries import network_queries
     from ..question import output_rows
     from ..text import table
 
     model, domain = sources.load(model_path, domain_options)
     chosen = domain.select(selection.chosen_inputs(inputs, domain))
-    lowered = capture.lower(model, domain, logits=True)
+    lowered = capture.lower(model, domain, logits=logits)
+    if head := lowered.network.head:
+        raise ArgumentError(
+            f"the queries cannot express a final {head.kind}; pass --logits, with a threshold on the logits"
+        )
+    if output is None:
+        limits.require_few_outputs(lowered.network.n_outputs)
     rows = output_rows(output, lowered.network.n_outputs)
     try:
         Path(out).mkdir(parents=True, exist_ok=True)
@@ -60,7 +69,7 @@ def command(
             write_atomically(target, content)
         written.append({"name": label, "columns": list(columns), "files": targets})
 
-    notes = ["The queries are about the logits: a final sigmoid, tanh or softmax is left off."]
+    notes = ["The queries are about the logits: a final sigmoid, tanh or softmax is left off."] * logits
     if domain.integer.any():
         notes.append("Integer inputs are taken as real: unsat still proves the bound, but check a sat point.")
     listing = table(["input", "files"], [[label, f"{_stem(columns)}.*"] for label, columns in chosen])

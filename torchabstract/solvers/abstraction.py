@@ -16,6 +16,7 @@ from ..domain import Domain
 from ..network import TINY, UNIT, Network
 from ..passes.networks import combine_outputs, difference_network, other_columns, pure_relu
 from ..question import Answer, Question, Status, Stop
+from .scope import require_piecewise_linear
 from .turns import first_answers, improve_all, in_turns
 
 
@@ -48,6 +49,7 @@ def solve_with(
     maximize: Maximizer, network: Network, domain: Domain, questions: list[Question], stop: Stop
 ) -> list[Answer]:
     """Bound each question by its difference networks, one for each row of outputs."""
+    require_piecewise_linear("the abstraction", network)
     crude = first_answers(network, domain, questions, stop)
     relus, outer = pure_relu(network), domain.outward(network.dtype)
 

@@ -11,6 +11,7 @@ from ..domain import Domain
 from ..network import Layer, Network
 from ..question import Question
 from .program import Builder, Expressions, MixedIntegerProgram
+from .scope import require_piecewise_linear
 
 Bounds = list[tuple[Tensor, Tensor]]
 """For each layer, lower and upper of shape (3, width): z, z' and δ = z − z'."""
@@ -62,6 +63,7 @@ def formulate(
     network: Network, domain: Domain, question: Question, bounds: Bounds, relational: bool
 ) -> Formulation:
     """The plain form uses no bound on δ: it is what a general verifier makes of the twin network."""
+    require_piecewise_linear("the MILP", network)
     builder = Builder()
     x, other, change = _inputs(builder, domain, question)
     h = x
