@@ -107,6 +107,7 @@ def run_detection(runs: int) -> None:
 
 
 def _detection(build, options: dict, runs: int) -> tuple[float, float]:
+    options = {"method": "probe"} | options
     results = [testers.check_zero(build(SIDE, SIDE, seed=seed), seed=seed, **options) for seed in range(runs)]
     rejected = sum(result.verdict in (Verdict.REJECT, Verdict.REJECT_STATISTICAL) for result in results)
     return statistics.mean(result.queries for result in results), rejected / runs

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from safetensors.torch import save_file
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import prune
 
 import torchabstract as ta
 from tests.testers.nets import cube, outputs, random_net
@@ -33,6 +34,9 @@ class Custom(nn.Module):
         lambda m, x: m.b(functional.dropout(functional.relu(m.a(x)), 0.5, m.training)),
         lambda m, x: m.b(m.a(m.a(x).relu_()).relu()).squeeze(-1),
         lambda m, x: m.b(functional.linear(x, m.a.weight)),
+        lambda m, x: m.b(m.a(x.view(x.size(0), -1)).relu()).view(-1),
+        lambda m, x: m.b((x.reshape(-1, 6) @ m.a.weight.T + m.a.bias).relu()),
+        torch.inference_mode()(lambda m, x: m.b(m.a(x).relu())),
     ],
 )
 def test_a_custom_forward_is_read_in_place(body):
@@ -44,22 +48,53 @@ def test_a_custom_forward_is_read_in_place(body):
     )
 
 
-def hooked():
+def hooked(hook):
     model = random_net([6, 6, 1], 0)
-    model[0].register_forward_hook(lambda module, args, out: out + 1)
+    model[0].register_forward_hook(lambda module, args, out: hook(out))
     return model
+
+
+def pruned():
+    model = random_net([6, 6, 1], 0)
+    prune.l1_unstructured(model[0], "weight", 0.5)
+    return model
+
+
+class Merging(nn.Sequential):
+    def train(self, mode=True):
+        self[0].weight.data += 1 if mode else -1
+        return super().train(mode)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: hooked(lambda out: out + 1),
+        pruned,
+        lambda: Merging(*random_net([6, 6, 1], 0)),
+        lambda: torch.jit.trace(random_net([6, 6, 1], 0, bias=True), torch.ones(1, 6)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_hooks_scripts_and_eval_count_as_they_act(build):
+    model, x = build(), cube(6).float()
+    torch.testing.assert_close(as_weights(model).to_module()(x), model.eval()(x))
 
 
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (nn.Sequential(nn.Linear(3, 3), nn.GELU(), nn.Linear(3, 1)), r"model\[1\] is a GELU"),
+        (nn.Sequential(nn.Linear(3, 3), nn.GELU(), nn.Linear(3, 1)), r"layer '1' \(GELU\) uses gelu"),
         (nn.Sequential(nn.Linear(3, 1), nn.Sigmoid()), "Sigmoid.*logit"),
         (Custom(lambda m, x: m.b(x + m.a(x))), "branches"),
         (Custom(lambda m, x: m.b(m.a(x).tanh())), "tanh"),
         (Custom(lambda m, x: m.b(functional.dropout(x))), "dropout"),
-        (Custom(lambda m, x: m.b(x) if x.sum() else x), "cannot be read"),
-        (hooked(), "hook"),
+        (Custom(lambda m, x: m.b(x) if x.tolist() else x), "reads values that depend on the input"),
+        (Custom(lambda m, x: m.b(m.a(x).view(-1, 2, 3).mT.flatten(1))), "rearranges"),
+        (Custom(lambda m, x: m.b(m.a(x) + 1)), "uses add"),
+        (Custom(lambda m, x: m.b(m.a(x).long().float())), "uses to_copy"),
+        (Custom(lambda m, x: m.b.bias), "does not depend on its input"),
+        (hooked(torch.sin), r"layer '0' \(Linear.* uses sin"),
         (nn.Linear(3, 1, device="meta"), "no values"),
         (nn.Linear(3, 5), "5 outputs"),
         ([torch.ones(3, 4), torch.ones(4)], "takes 4 inputs"),

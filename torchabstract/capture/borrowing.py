@@ -22,7 +22,7 @@ def device_of(model: nn.Module) -> torch.device:
     return next((tensor.device for tensor in tensors), torch.device("cpu"))
 
 
-def _require_usable(model: nn.Module) -> None:
+def _require_usable(model: nn.Module, most_weights: Any) -> None:
     if not isinstance(model, nn.Module):
         raise ModelError(
             f"the model is a {type(model).__name__}; give an nn.Module, or ta.load(path) of an ONNX or "
@@ -37,7 +37,7 @@ def _require_usable(model: nn.Module) -> None:
         if nn.parameter.is_lazy(tensor) or tensor.is_meta:
             raise ModelError(f"{name!r} has no values yet; load the weights or run the model once")
         count += tensor.numel()
-    limits.require_at_most(count, limits.WEIGHTS, "weights")
+    limits.require_at_most(count, most_weights or limits.WEIGHTS, "weights")
 
 
 def _has_own_modes(module: nn.Module) -> bool:
@@ -66,7 +66,9 @@ def _protect(module: nn.Module, stack: contextlib.ExitStack) -> None:
         state.update({k: v.clone() for k, v in state.items() if isinstance(v, Tensor)})
 
 
-def _resume_training(modes: list[tuple[nn.Module, bool]]) -> None:
+def _resume_training(model: nn.Module, modes: list[tuple[nn.Module, bool]]) -> None:
+    for tensor in itertools.chain(model.parameters(), model.buffers()):
+        tensor.data = tensor.data.clone()  # the borrower may keep the weights that eval() made
     for module, training in modes:  # parents first
         if module.training != training:
             module.train(training)
@@ -83,7 +85,7 @@ def _call_eval(model: nn.Module, stack: contextlib.ExitStack) -> None:
         stack.callback(setattr, parameter, "data", parameter.data)
         parameter.data = parameter.data.clone()
     # Only its own train() can undo what it changes inside other objects.
-    stack.callback(_resume_training, [(module, module.training) for module in modules])
+    stack.callback(_resume_training, model, [(module, module.training) for module in modules])
     try:
         model.eval()
     except Exception as error:
@@ -92,14 +94,14 @@ def _call_eval(model: nn.Module, stack: contextlib.ExitStack) -> None:
 
 
 @contextlib.contextmanager
-def borrowed(model: nn.Module) -> Iterator[None]:
+def borrowed(model: nn.Module, most_weights: float | None = None) -> Iterator[None]:
     """The model in eval mode, with scratch copies of its buffers. Everything is put back afterwards.
 
     A copy of the model would not do: hooks and closures would still point at the original's layers.
     Threads take turns, since models can share layers and torch.compile's stance is the whole process's.
     """
     with _TURN, contextlib.ExitStack() as stack:
-        _require_usable(model)
+        _require_usable(model, most_weights)
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
         for kind in {"cpu", device_of(model).type}:

@@ -5,9 +5,9 @@ import inspect
 import itertools
 import math
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +27,7 @@ NAME_SHAPES = (
 )
 
 
+Seen = TypeVar("Seen")
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
@@ -43,6 +44,11 @@ class Signature:
     @property
     def width(self) -> int:
         return sum(map(math.prod, self.shapes))
+
+    def row(self, point: Tensor | None) -> Tensor:
+        """(1, width): a copy of the point as the model takes it, or zeros."""
+        row = torch.zeros(self.width, device="cpu") if point is None else point
+        return row.to(self.device, self.dtype, copy=True)[None]
 
     def call(self, model: nn.Module, rows: Tensor) -> Tensor:
         """(batch, width) to (batch, outputs)."""
@@ -156,9 +162,7 @@ def _guesses(model: nn.Module, width: int | None) -> Iterator[list[Signature]]:
 
 def _record(model: nn.Module, signature: Signature, point: Tensor | None) -> Tape:
     limits.require_at_most(signature.width, limits.COLUMNS, "inputs")
-    row = torch.zeros(signature.width, device="cpu") if point is None else point
-    row = row.to(signature.device, signature.dtype, copy=True)[None]
-    return record(model, lambda rows: signature.call(model, rows), row)
+    return record(model, lambda rows: signature.call(model, rows), signature.row(point))
 
 
 def _describe(model: nn.Module, error: Exception) -> str:
@@ -168,19 +172,26 @@ def _describe(model: nn.Module, error: Exception) -> str:
 
 def tapes(model: nn.Module, point: Tensor | None) -> Iterator[tuple[Signature, Tape]]:
     """Each of the likeliest ways to call a borrowed model on rows like `point`, with its tape."""
+    return calls(model, point, _record)
+
+
+def calls(
+    model: nn.Module, point: Tensor | None, watch: Callable[[nn.Module, Signature, Tensor | None], Seen]
+) -> Iterator[tuple[Signature, Seen]]:
+    """The same ways, each with what `watch` sees when it calls the model so."""
     failure = None
     for group in _guesses(model, None if point is None else len(point)):
         found = False
         for signature in group:
             try:
-                tape = _record(model, signature, point)
+                seen = watch(model, signature, point)
             except Exception as error:  # whatever the model raises at a shape that it does not take
                 if isinstance(error, Error) and not isinstance(error, WrongShape):
                     raise
                 failure = failure or error
             else:
                 found = True
-                yield signature, tape
+                yield signature, seen
         if found:
             return
     cause = _describe(model, failure) if failure else "it has more arguments than there are inputs"
@@ -188,7 +199,7 @@ def tapes(model: nn.Module, point: Tensor | None) -> Iterator[tuple[Signature, T
         raise ModelError(f"cannot find an input that the model runs on ({cause}). {NAME_SHAPES}") from failure
     width = None
     with contextlib.suppress(Error):
-        width = next(tapes(model, None))[0].width
+        width = next(calls(model, None, watch))[0].width
     if width not in (None, len(point)):
         raise DomainError(f"the domain has {len(point)} inputs but the model takes {width}") from failure
     raise (ModelError if width is None else DomainError)(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -112,7 +113,7 @@ def split_row(row: Tensor, inputs: Sequence[Input]) -> Iterator[tuple[Input, Ten
     return zip(inputs, row.split([math.prod(x.shape) for x in inputs], -1), strict=True)
 
 
-def _flat_rows(x: Tensor, width: int) -> Tensor:
+def flat_rows(x: Tensor, width: int) -> Tensor:
     if math.prod(x.shape[1:]) == width:
         return x.reshape(len(x), width)
     if x.numel() == width:
@@ -120,10 +121,18 @@ def _flat_rows(x: Tensor, width: int) -> Tensor:
     raise WrongShape(f"the model takes a batch of rows of {width} inputs, not the shape {tuple(x.shape)}")
 
 
-class LoadedGraph(nn.Module):
+class Loaded:
+    """What every module from ta.load says about itself."""
+
+    input_names: tuple[str, ...] | None = None
+    output_names: tuple[str, ...] | None = None
+    model_name: str | None = None
+    categories: Mapping[str, tuple[Any, ...]] = MappingProxyType({})
+
+
+class LoadedGraph(Loaded, nn.Module):
     """Maps (batch, n) to (batch, m): a row holds the file's inputs, flattened, and gives its outputs so."""
 
-    input_names: tuple[str, ...] | None
     like: Tensor
 
     def __init__(self, graph: Graph, frozen_batch: int | None = None) -> None:
@@ -162,7 +171,7 @@ class LoadedGraph(nn.Module):
         return torch.cat([y.reshape(-1) for y in outputs])
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = _flat_rows(x, self.n_inputs)
+        rows = flat_rows(x, self.n_inputs)
         if not len(rows):
             return self._run_row(rows.new_zeros(self.n_inputs))[None][:0]
         if len(rows) > FEW_ROWS:
@@ -173,10 +182,8 @@ class LoadedGraph(nn.Module):
         return torch.stack([self._run_row(row) for row in rows])
 
 
-class LoadedChain(nn.Sequential):
+class LoadedChain(Loaded, nn.Sequential):
     """A file that is one chain of layers, as those layers. Like LoadedGraph, it converts what it is given."""
-
-    input_names: tuple[str, ...] | None = None
 
     @property
     def n_inputs(self) -> int:
@@ -184,6 +191,6 @@ class LoadedChain(nn.Sequential):
 
     def forward(self, x: Tensor) -> Tensor:
         if isinstance(x, Tensor):  # torch.fx passes a stand-in
-            x = _flat_rows(x, self.n_inputs) if x.ndim > 2 else x
+            x = flat_rows(x, self.n_inputs) if x.ndim > 2 else x
             x = x.to(next(self.parameters(), x).dtype)
         return super().forward(x)

@@ -47,7 +47,7 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
-def _address(tensor: Tensor) -> int | None:
+def address_of(tensor: Tensor) -> int | None:
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided and tensor.numel() else None
 
 
@@ -65,16 +65,13 @@ def running_layer(model: nn.Module, frames: Iterable[FrameType]) -> str:
     return f"the model ({type(model).__name__})"
 
 
-class Recorder(TorchDispatchMode):
-    def __init__(self, model: nn.Module, row: Tensor) -> None:
+class Watcher(TorchDispatchMode):
+    """Follows a row through a model's kernels. A subclass keeps track of what depends on the row."""
+
+    def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
-        self.tape = Tape(row.numel())
         self.refusal: ModelError | None = None
-        self._touched = 0.0
-        # Holding the storage keeps its address from being used again.
-        self._storages: dict[int | None, tuple[torch.UntypedStorage, torch.dtype, Ids]] = {}
-        self._write(row, np.arange(self.tape.inputs.start, self.tape.inputs.stop))
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -87,8 +84,55 @@ class Recorder(TorchDispatchMode):
         self.refusal = self.refusal or ModelError(f"{self.layer()} {complaint}")
         raise self.refusal
 
+    def depends(self, value: Any) -> bool:
+        raise NotImplementedError
+
+    @staticmethod
+    def name_of(func: Any) -> str:
+        return func.overloadpacket.__name__ if func.namespace == "aten" else str(func)
+
+    def decomposed(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """In inference mode, torch has not yet broken composite operators such as linear into kernels."""
+        if not torch.is_inference_mode_enabled():
+            return NotImplemented
+        with self:
+            return func.decompose(*args, **kwargs)
+
+    def require_repeatable(self, func: Any) -> None:
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            name = self.name_of(func)
+            self.refuse(f"uses {name}, which can be random in eval mode; give dropout training=self.training")
+
+    def written(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+        if not operator._schema.is_mutable:
+            return []
+        given = {spec.name: arg for spec, arg in zip(operator._schema.arguments, args, strict=False)} | kwargs
+        specs = (spec for spec in operator._schema.arguments if spec.alias_info and spec.alias_info.is_write)
+        written = list(tensors_in([given.get(spec.name) for spec in specs]))
+        if {address_of(p) for p in self.model.parameters()} & {address_of(t) for t in written} - {None}:
+            self.refuse("changes its own weights as it runs; apply the change once, outside forward")
+        return written
+
+    def watch(self, run: Callable[[Tensor], Tensor], row: Tensor) -> Tensor:
+        try:
+            with np.errstate(all="ignore"), Exits(self), self:
+                return run(row)
+        finally:
+            if self.refusal:  # even if the model has caught it
+                raise self.refusal
+
+
+class Recorder(Watcher):
+    def __init__(self, model: nn.Module, row: Tensor) -> None:
+        super().__init__(model)
+        self.tape = Tape(row.numel())
+        self._touched = 0.0
+        # Holding the storage keeps its address from being used again.
+        self._storages: dict[int | None, tuple[torch.UntypedStorage, torch.dtype, Ids]] = {}
+        self._write(row, np.arange(self.tape.inputs.start, self.tape.inputs.stop))
+
     def _view(self, tensor: Tensor) -> Ids:
-        _, dtype, ids = self._storages[_address(tensor)]
+        _, dtype, ids = self._storages[address_of(tensor)]
         if dtype != tensor.dtype or tensor.is_neg():
             self.refuse(f"reinterprets the bits of a {dtype} tensor; convert it with .to()")
         strides = [stride * ids.itemsize for stride in tensor.stride()]
@@ -99,14 +143,14 @@ class Recorder(TorchDispatchMode):
             self.refuse("makes a sparse or quantized tensor; use the dense floating-point model")
         if not tensor.numel():
             return
-        if _address(tensor) not in self._storages:
+        if address_of(tensor) not in self._storages:
             storage = tensor.untyped_storage()
             blank = np.full(storage.nbytes() // tensor.element_size(), CONSTANT)
-            self._storages[_address(tensor)] = storage, tensor.dtype, blank
+            self._storages[address_of(tensor)] = storage, tensor.dtype, blank
         self._view(tensor)[...] = ids
 
     def depends(self, value: Any) -> bool:
-        known = (tensor for tensor in tensors_in(value) if _address(tensor) in self._storages)
+        known = (tensor for tensor in tensors_in(value) if address_of(tensor) in self._storages)
         return any(self._view(tensor).max() != CONSTANT for tensor in known)
 
     def read(self, tensor: Tensor) -> Ids:
@@ -130,16 +174,6 @@ class Recorder(TorchDispatchMode):
             return Traced(sources[-1], value.dtype)
         return value.clone() if copy and isinstance(value, Tensor) else value
 
-    def _written(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
-        if not operator._schema.is_mutable:
-            return []
-        given = {spec.name: arg for spec, arg in zip(operator._schema.arguments, args, strict=False)} | kwargs
-        specs = (spec for spec in operator._schema.arguments if spec.alias_info and spec.alias_info.is_write)
-        written = list(tensors_in([given.get(spec.name) for spec in specs]))
-        if {_address(p) for p in self.model.parameters()} & {_address(t) for t in written} - {None}:
-            self.refuse("changes its own weights as it runs; apply the change once, outside forward")
-        return written
-
     def _make_room(self, name: str, args: tuple[Any, ...], pointwise: bool) -> None:
         """A small file can describe huge tensors, so look at sizes before a kernel runs."""
         operands = max((tensor.numel() for tensor in tensors_in(args)), default=0)
@@ -150,16 +184,12 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        name = func.overloadpacket.__name__ if func.namespace == "aten" else str(func)
-        if torch.is_inference_mode_enabled() and name not in RULES:
-            with self:  # there, torch has not yet broken composite operators such as linear into kernels
-                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
-                    return result
-        tags = func.tags
-        if torch.Tag.nondeterministic_seeded in tags:
-            self.refuse(f"uses {name}, which can be random in eval mode; give dropout training=self.training")
+        name, tags = self.name_of(func), func.tags
+        if name not in RULES and (result := self.decomposed(func, args, kwargs)) is not NotImplemented:
+            return result
+        self.require_repeatable(func)
         self._make_room(name, args, torch.Tag.pointwise in tags)
-        written = self._written(func, args, kwargs)
+        written = self.written(func, args, kwargs)
         if name in SHAPE_ONLY or not self.depends((args, kwargs)):
             return func(*args, **kwargs)
         if torch.Tag.inplace_view in tags and name not in ("resize_", "resize_as_", "set_"):
@@ -169,7 +199,7 @@ class Recorder(TorchDispatchMode):
         operands = self._operand(args, sources, copy=bool(written))
         named = {key: self._operand(value, sources, False) for key, value in kwargs.items()}
         result = func(*args, **kwargs)
-        results = written + [t for t in tensors_in(result) if _address(t) not in self._storages]
+        results = written + [t for t in tensors_in(result) if address_of(t) not in self._storages]
         if next(tensors_in([result, written]), None) is None:
             self.refuse(LEAK.format(name))
         if not results:  # a view
@@ -203,7 +233,7 @@ class Recorder(TorchDispatchMode):
 class Exits(TorchFunctionMode):
     """Refuses the ways out of a tensor that pass no kernel."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Watcher) -> None:
         super().__init__()
         self.recorder = recorder
 
@@ -223,12 +253,7 @@ class Exits(TorchFunctionMode):
 def record(model: nn.Module, run: Callable[[Tensor], Tensor], row: Tensor) -> Tape:
     """The tape of run(row), where run calls the model and row has shape (1, n)."""
     recorder = Recorder(model, row)
-    try:
-        with np.errstate(all="ignore"), Exits(recorder), recorder:
-            output = run(row)
-    finally:
-        if recorder.refusal:  # even if the model has caught it
-            raise recorder.refusal
+    output = recorder.watch(run, row)
     limits.require_at_most(output.numel(), limits.COLUMNS, "outputs")
     recorder.tape.finish(recorder.read(output).ravel())
     return recorder.tape

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from ..capture import load, lower
+from ..capture.program import Loaded
+from ..domain import Domain
 from ..errors import FileError, ModelError
-from .modules import module_weights
+from .modules import ONLY_CHAINS, module_weights
 from .weights import Weights
 
 MOST_NAMED_LAYERS = 7
@@ -22,14 +25,8 @@ def as_weights(model: Any) -> Weights:
     """A module, Weights, a file, or a list of matrices."""
     if isinstance(model, Weights):
         return model
-    if isinstance(model, nn.Sequential):  # the usual case need not wait for the import below
-        return module_weights(model)
     if isinstance(model, nn.Module):
-        from ..capture.program import LoadedGraph
-
-        return (
-            _graph_weights(model, logits=False) if isinstance(model, LoadedGraph) else module_weights(model)
-        )
+        return _loaded_weights(model, logits=False) if isinstance(model, Loaded) else module_weights(model)
     if isinstance(model, str | os.PathLike):
         return open_weights(model)
     if isinstance(model, list | tuple):
@@ -56,33 +53,30 @@ def open_weights(*paths: str | os.PathLike[str], bound: float | None = None, log
         raise ModelError("give one model file, or one .npy file for each layer, such as A.npy w.npy")
     if suffixes == {".safetensors"}:
         return _map_safetensors(files[0], bound)
-    from ..capture import load
-
-    weights = _graph_weights(load(files[0]), logits=logits)
+    weights = _loaded_weights(load(files[0]), logits=logits)
     return Weights(weights.matrices, weights.biases, bound=bound, relu=weights.relu[:-1])
 
 
-def _graph_weights(model: nn.Module, *, logits: bool) -> Weights:
+def _loaded_weights(model: Any, *, logits: bool) -> Weights:
     """What ta.load returns: a plain chain, or a graph that has to be lowered to one."""
-    from ..capture import lower
-    from ..capture.program import LoadedGraph
-    from ..domain import Domain
-
     if isinstance(model, nn.Sequential):
         squashed = isinstance(model[-1], nn.Sigmoid | nn.Tanh | nn.Softmax)
         return module_weights(nn.Sequential(*list(model)[:-1]) if logits and squashed else model)
-    assert isinstance(model, LoadedGraph)
     lowered = lower(model, Domain.binary(model.n_inputs), logits=logits)
     network = lowered.network
+    if curves := [name for layer in network.layers for name in layer.curves]:
+        raise ModelError(f"the model uses {curves[0]}; {ONLY_CHAINS}")
     if network.head:
         raise ModelError(f"the model ends in a {network.head.kind}; leave it off with logits=True (--logits)")
     if lowered.drift.any() or any(layer.slope.any() for layer in network.layers[:-1]):
         raise ModelError(
             "the model has a scaler, a normalisation, a skip connection or an activation other than ReLU; "
-            "the testers take only chains of Linear and ReLU"
+            + ONLY_CHAINS
         )
-    layers = network.to(lowered.device).layers
-    return Weights([layer.weight.to(network.dtype) for layer in layers], [layer.bias for layer in layers])
+    matrices = [layer.weight for layer in network.layers]
+    if all(matrix.to(network.dtype).double().equal(matrix) for matrix in matrices):
+        matrices = [matrix.to(network.dtype).to(lowered.device) for matrix in matrices]
+    return Weights(matrices, [layer.bias for layer in network.layers])
 
 
 def _map_npy(file: Path) -> np.ndarray:
@@ -106,10 +100,7 @@ def _map_safetensors(file: Path, bound: float | None) -> Weights:
         alone = name.endswith("weight") or partners.get(name) not in tensors
         matrix = tensor.ndim == 2 or (tensor.ndim == 1 and "." not in name and alone)
         if not (matrix if name in partners else name in partners.values()):
-            raise ModelError(
-                f"{name!r} in {file} is not a Linear's weight or bias; the testers take only chains of "
-                "Linear and ReLU"
-            )
+            raise ModelError(f"{name!r} in {file} is not a Linear's weight or bias; {ONLY_CHAINS}")
     order = _order({name: tensors[name] for name in names}, file)
     return Weights(
         [tensors[name] for name in order], [tensors.get(partners[name]) for name in order], bound=bound
