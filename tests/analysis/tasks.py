@@ -2,15 +2,9 @@
 
 import os
 import signal
-import threading
 
 
 def die_unless_in(process):
     if os.getpid() != process:
         os.kill(os.getpid(), signal.SIGKILL)
     return process
-
-
-def announce_and_hang():
-    print("working", flush=True)
-    threading.Event().wait()

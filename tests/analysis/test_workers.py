@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import joblib
 import psutil
@@ -71,18 +72,32 @@ def test_a_late_worker_does_not_hold_up_the_call():
     assert all(entry.status == "timeout" and entry.lower < entry.upper < 1e3 for entry in report)
 
 
+def alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def test_no_worker_outlives_a_terminated_caller():
-    script = "from tests.analysis import tasks; from torchabstract.analysis.workers import Budget, spread; "
-    script += "list(spread(tasks.announce_and_hang, [()] * 2, 2, Budget()))"
+    script = "import torchabstract as ta; from tests.analysis.models import mlp; "
+    script += (
+        "ta.impact(mlp(9, 64, 64, 1), ta.Domain([-9] * 9, [9] * 9), None, 0, 0, 0, 600, 'milp', n_jobs=2)"
+    )
     command = [sys.executable, "-c", script]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as caller:
-        caller.stdout.readline()
-        children = psutil.Process(caller.pid).children(recursive=True)
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as caller:
+        parent, children = psutil.Process(caller.pid), []
+        while caller.poll() is None and not set(children) - set(parent.children()):
+            time.sleep(0.05)  # until a worker has started its solver
+            children = parent.children(recursive=True)
         caller.send_signal(signal.SIGTERM)
         try:
-            caller.communicate(timeout=120)  # which ends once every child has let go of the pipe
-        except subprocess.TimeoutExpired:
-            for child in children:
+            for _ in range(1200):
+                if not any(map(alive, children)):
+                    break
+                time.sleep(0.05)
+        finally:
+            survivors = list(filter(alive, children))
+            for child in survivors:
                 child.kill()
-            raise
-    assert len(children) >= 2 and caller.returncode == -signal.SIGTERM
+    assert len(children) >= 3 and not survivors and caller.returncode == -signal.SIGTERM

@@ -83,11 +83,12 @@ def _head_range(study: Study, rows: Tensor) -> float:
     head = study.lowered.network.head
     if head is None:
         return math.inf
-    weights, sizes = rows @ head.weight, rows.abs() @ head.weight.abs()
+    weights = rows.to_sparse() @ head.weight  # for all outputs, rows is a large identity
+    size = float((rows.abs() @ head.weight.abs().sum(1)).max())
     if head.kind == "softmax":
         width = float((weights.amax(1) - weights.amin(1)).max())
     else:
         width = float(weights.abs().sum(1).max()) * (2 if head.kind == "tanh" else 1)
-    whole = not (rows.frac().any() or head.weight.frac().any()) and sizes.sum(1).max() < 2**50
-    error = 0.0 if whole else 8 * UNIT * sum(head.weight.shape) * float(sizes.sum(1).max())
+    whole = not (rows.frac().any() or head.weight.frac().any()) and size < 2**50
+    error = 0.0 if whole else 8 * UNIT * sum(head.weight.shape) * size
     return width + error + study.for_a_pair(study.lowered.head_drift)
