@@ -10,8 +10,8 @@ import torchabstract as ta
 from torchabstract import capture
 from torchabstract.export.twin import Twin, twin_network
 from torchabstract.network import Network
-from torchabstract.passes.networks import combine_outputs, pure_relu
 from torchabstract.question import Question, output_rows
+from torchabstract.rewrites import combine_outputs, pure_relu
 
 from .runs import Run
 

@@ -186,7 +186,7 @@ def test_fingerprint_follows_the_function():
     nudged = seeded(mlp)
     nudged[2].bias.data[0] += 1e-6
     others = [nudged, seeded(mlp).double(), *(seeded(MODELS[n]) for n in ("root_hook", "abs", "leaky"))]
-    others += [seeded(lambda: between(F.gelu)), seeded(lambda: mlp(nn.GELU()))]
+    others += [seeded(lambda f=f: between(f)) for f in (F.gelu, F.silu, F.elu, F.selu, torch.tanh, torch.sin)]
     assert len(same | {fingerprint(model) for model in others}) == 1 + len(others)
 
 

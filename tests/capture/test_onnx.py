@@ -178,8 +178,7 @@ def test_a_fixed_batch_is_a_batch(tmp_path):
 
 REFUSED = {
     r"\(Sin\) is an operator which is not supported": build(ROW + "{y = Sin(x)}"),
-    r"\(Sqrt\) uses sqrt": build(ROW + "{y = Sqrt(x)}"),
-    r"\(Mul\) multiplies": build(ROW + "{y = Mul(x, x)}"),
+    r"\(Erf\) uses erf outside a GELU": build(ROW + "{y = Erf(x)}"),
     r"\(Div\) divides by zero": build(ROW + "{y = Div(x, s)}", s=F32([1, 0, 1, 1])),
     r"\(MatMul\) has a weight.*not finite": build(ROW + "{y = MatMul(x, w)}", w=np.full((4, 1), np.nan, F32)),
     r"\(Relu\) cannot be run.*novelty": build(ROW + "{y = Relu<novelty=1>(x)}"),
@@ -264,7 +263,6 @@ def test_external_data_stays_in_the_folder(tmp_path):
 
 
 CORPUS_REFUSALS = {
-    "mnist2x5_sigmoid": r"'/Sigmoid' \(Sigmoid\) applies sigmoid inside",
     "multiInput_add": "no ordinary batch axis",
     "oneInput_twoBranches": "no ordinary batch axis",
 }

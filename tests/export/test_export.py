@@ -66,9 +66,11 @@ def test_a_normalised_residual_model_becomes_one_plain_file(tmp_path):
 def test_heads_and_slopes_survive(head, dtype):
     body = seeded([3, 6, 6, 2], dtype, slopes=(0.0, 0.2, 1.0, -1.0))
     x = torch.randn(9, 3, dtype=dtype, generator=torch.Generator().manual_seed(0))
-    for model in (nn.Sequential(body, head), nn.Sequential(body, head, seeded([2, 1], dtype))):
+    mixed = nn.Sequential(body, head, seeded([2, 1], dtype))
+    for model in (nn.Sequential(body, head), mixed):
         torch.testing.assert_close(run(onnx_bytes(model), x), model(x))
-        torch.testing.assert_close(run(onnx_bytes(model, logits=True), x), body(x))
+        is_hidden = model is mixed and not isinstance(head, nn.Softmax)
+        torch.testing.assert_close(run(onnx_bytes(model, logits=True), x), (model if is_hidden else body)(x))
 
 
 def test_names_come_back_from_the_file(tmp_path):

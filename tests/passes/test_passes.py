@@ -192,9 +192,11 @@ def test_a_final_sigmoid_or_tanh_stays_unless_logits_are_asked_for(head):
     model = nn.Sequential(body, head, to_module(random_network([2, 2], generator), torch.float64))
     domain = ta.Domain([-1] * 3, [1] * 3)
     x = domain.sample(200, generator)
-    for reference, logits in ((model, False), (body, True)):
+    with pytest.raises(ta.ModelError, match=f"has {type(head).__name__.lower()}"):
+        ta.difference(model, domain, [2], logits=True)
+    for source, reference, logits in ((model, model, False), (model[:2], body, True)):
         makers = ta.overapproximate, ta.underapproximate, ta.difference
-        over, under, gap = (make(model, domain, [2], logits=logits)(x[:, :2]) for make in makers)
+        over, under, gap = (make(source, domain, [2], logits=logits)(x[:, :2]) for make in makers)
         assert (under <= reference(x)).all() and (reference(x) <= over).all()
         torch.testing.assert_close(gap, over - under)
 

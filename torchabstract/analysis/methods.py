@@ -10,7 +10,7 @@ from ..domain import Domain
 from ..errors import ArgumentError
 from ..network import Network
 from ..question import Answer, Question, Stop
-from ..solvers.scope import require_piecewise_linear
+from ..rewrites import require_piecewise_linear
 
 _SOLVERS_WORD = "The upper bounds rest on {}'s own tolerances; torchabstract has not proved them."
 _RELAXED = "This method relaxes integers among {} to real ranges and ignores step limits, so it may be loose."

@@ -10,10 +10,13 @@ from torch import Tensor
 
 from ..errors import ModelError
 from ..network import TINY
-from .folding import Folded
-from .ranges import broken_index, node_drift, node_ranges
+from .balancing import RECIPROCAL
+from .definedness import NEEDS
+from .drift import survey
+from .folding import FoldedTape
+from .ranges import broken_index
 from .rounding import node_errors
-from .tape import Whole
+from .tape import Curves, Whole
 
 POINTS = 32
 
@@ -22,19 +25,24 @@ def generator() -> torch.Generator:
     return torch.Generator().manual_seed(0)
 
 
-def free_points(folded: Folded) -> Tensor:
+def free_points(folded: FoldedTape) -> Tensor:
     """Points to compare at when there is no domain."""
     shape = (POINTS, folded.network.n_inputs)
     noise = torch.randn(shape, generator=generator(), dtype=torch.float64, device="cpu")
     if not any(isinstance(step, Whole) for step in folded.tape.steps):
+        if any(isinstance(step, Curves) and step.kind in NEEDS for step in folded.tape.steps):
+            noise[::2].abs_()  # so that a logarithm of an input is defined at some of them
         return noise * torch.logspace(-2, 2, POINTS, dtype=torch.float64, device="cpu")[:, None]
     points = (noise > torch.linspace(-5, 5, POINTS, dtype=torch.float64, device="cpu")[:, None]).double()
     integer = np.ones(shape[1], bool)
     return points[[not broken_index(folded.tape, (x, x), integer) for x in points.numpy()]]
 
 
-def _predict(folded: Folded, points: Tensor) -> Tensor:
-    logits = folded.network(points)
+def _predict(folded: FoldedTape, points: Tensor) -> Tensor:
+    logits = points
+    for layer in folded.network.layers:  # without a domain, a divisor may be on either side of 0
+        z = layer.pre(logits)
+        logits = torch.where(layer.kinds == RECIPROCAL, 1 / z, layer.activate(z))
     if folded.head and folded.squash and folded.squash.kind == "log_softmax":
         return torch.nn.functional.linear(logits.log_softmax(-1), folded.head.weight, folded.head.bias)
     return folded.head(logits) if folded.head else logits
@@ -42,7 +50,7 @@ def _predict(folded: Folded, points: Tensor) -> Tensor:
 
 def outputs_of(run: Callable[[Tensor], Tensor], batches: Iterable[Tensor]) -> Tensor:
     try:
-        return torch.cat([run(batch.clone()) for batch in batches]).to("cpu", torch.float64)
+        return torch.cat([run(batch.clone()) for batch in batches]).cpu().double()
     except Exception as error:
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
         raise ModelError(f"the model fails on some inputs ({cause}); it must run on every row") from error
@@ -56,23 +64,24 @@ def any_outputs_of(run: Callable[[Tensor], Tensor], points: Tensor, batched: boo
     return outputs_of(run, points.split(1))
 
 
-def require_agreement(folded: Folded, points: Tensor, outputs: Tensor, source: str) -> None:
+def require_agreement(folded: FoldedTape, points: Tensor, outputs: Tensor, source: str) -> None:
     """Refuse unless the network gives these outputs at these points, up to the model's proved rounding."""
-    points = points.to("cpu", torch.float64)
+    points = points.cpu().double()
     predicted = _predict(folded, points)
     advice = "Each row's output must depend on that row alone: no state, randomness or batch statistics"
     if predicted.shape != outputs.shape:
         raise ModelError(f"{source} gives another number of outputs for a batch than for one row. {advice}")
     gaps = (predicted - outputs).abs()
-    ulps = gaps / (torch.finfo(folded.network.dtype).eps * predicted.abs().median(0).values + TINY)
+    ulps = gaps / (torch.finfo(folded.network.dtype).eps * predicted.abs().nanmedian(0).values + TINY)
     worst = ulps.nan_to_num(math.inf).amax(1)
     # Proving a row's rounding takes time, so do it for the rows that differ most, if those differ visibly.
     finite = outputs.isfinite().all(1)
     suspects = {int(torch.where(kind, worst, 0).argmax()) for kind in (finite, ~finite)}
     for row in (row for row in suspects if worst[row] > 16):
         box = (points[row].numpy(),) * 2
+        found = survey(folded, box)
         with np.errstate(all="ignore"):
-            errors = node_errors(folded.tape, node_ranges(folded.tape, box)) + node_drift(folded, box)
+            errors = node_errors(folded.tape, found.ranges) + found.drift
         # Our own evaluation rounds too, and the source may fuse steps, so leave room.
         allowed = torch.from_numpy(8 * errors[folded.tape.outputs]) + 1e-9 * predicted[row].abs()
         wrong = allowed.isfinite() & ~(gaps[row] <= allowed)

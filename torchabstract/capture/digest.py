@@ -1,4 +1,8 @@
-"""What identifies a model. Certificates store these hashes, so they must never change."""
+"""What identifies a model. Certificates store these hashes, so they must never change.
+
+The hash is the SHA-256 of a sequence of parts. A part is text, or an array: its shape as a tuple, then its
+little-endian 8-byte numbers in row order. Only what `_fields` lists counts, so a step may gain other fields.
+"""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -12,31 +16,55 @@ from ..domain import Domain
 from ..errors import Error
 from .borrowing import borrowed
 from .calling import tapes
-from .tape import Tape
+from .operands import numbers
+from .tape import Array, Curves, Kinks, Norm, Products, Softmax, Step, Sums, Tape, Whole
 
 
-def _description(tape: Tape) -> Iterator[Any]:
+def _fields(step: Step) -> tuple[Any, ...]:
+    """What a step does to the nodes that it reads."""
+    match step:
+        case Whole(allowed=(low, high)):
+            return step.weight, step.dtype, step.roundings, f"({low}, {high})"
+        case Sums():
+            return step.weight, step.dtype, step.roundings
+        case Kinks():
+            return step.slope, step.dtype
+        case Softmax() | Curves(kind="sigmoid" | "tanh"):
+            return f"'{step.kind}'", step.dtype
+        case Curves():
+            return step.kind, step.dtype, np.array([step.alpha, step.spelt, step.gap, step.gap_from], float)
+        case Products():
+            return "product", step.dtype
+        case Norm():
+            return "norm", step.dtype, np.array([step.weight, step.eps], float)
+    raise TypeError(f"a {type(step).__name__} has no serialisation")
+
+
+def _parts(tape: Tape) -> Iterator[Any]:
     number = np.zeros(tape.size, np.int64)  # counts only the nodes in use
     for nodes in slice(tape.inputs.stop), *(step.nodes for step in tape.steps):
         number[nodes] = 1
     number = number.cumsum()
-    yield from (tape.inputs, number[tape.outputs])
+    yield f"slice({tape.inputs.start}, {tape.inputs.stop}, None)"
+    yield number[tape.outputs]
     for step in tape.steps:
         yield number[step.index]
-        yield from (v for key, v in vars(step).items() if key not in ("nodes", "index", "layer", "within"))
+        yield from _fields(step)
 
 
-def _hash(parts: Iterable[Any]) -> str:
+def _hash(parts: Iterable[Array | Any]) -> str:
     digest = hashlib.sha256()
     for part in parts:
-        digest.update(repr(getattr(part, "shape", part)).encode())
         if isinstance(part, np.ndarray):
-            digest.update(np.ascontiguousarray(part).data)
+            digest.update(str(part.shape).encode())
+            digest.update(np.ascontiguousarray(part, "<f8" if part.dtype.kind == "f" else "<i8").data)
+        else:
+            digest.update(str(part).encode())
     return digest.hexdigest()
 
 
 def tape_hash(tape: Tape, dtype: torch.dtype) -> str:
-    return _hash([dtype, *_description(tape)])
+    return _hash([dtype, *_parts(tape)])
 
 
 def fingerprint(model: nn.Module, domain: Domain | None = None) -> str:
@@ -49,8 +77,6 @@ def fingerprint(model: nn.Module, domain: Domain | None = None) -> str:
         try:
             signature, tape = next(tapes(model, None if domain is None else domain.lower))
         except Error:
-            types = [type(module).__name__ for module in model.modules()]
-            return _hash(
-                types + [t.detach().cpu().double().numpy() for t in (*model.parameters(), *model.buffers())]
-            )
+            types = [repr(type(module).__name__) for module in model.modules()]
+            return _hash([*types, *map(numbers, (*model.parameters(), *model.buffers()))])
     return tape_hash(tape, signature.dtype)

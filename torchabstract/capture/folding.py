@@ -1,31 +1,76 @@
-"""Fold a tape into a chain of layers: one for each depth of kinks, and one for the output."""
+"""Fold a tape into tiers: one for each depth of activations, and one for the output."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 
+from ..activations import kind_of
 from ..errors import ModelError
 from ..network import Head, Layer, Network
 from . import limits
+from .balancing import balanced
 from .forms import Form, Forms
 from .scalers import Scalers
-from .tape import ONE, ZERO, Affine, Array, Ids, Kink, Squash, Tape, weighted
+from .tape import (
+    ONE,
+    ZERO,
+    Array,
+    Box,
+    Curves,
+    Ids,
+    Kinks,
+    Norm,
+    Products,
+    Softmax,
+    Step,
+    Sums,
+    Tape,
+    weighted,
+)
+from .tiers import Normalisation, Tier, layer_of, spelling
+
+SQUASHES = ("sigmoid", "tanh")  # the curves that can be a head
 
 
 @dataclass(frozen=True, eq=False)
-class Folded:
+class Origin:
+    """The nodes that a tier stands for."""
+
+    arguments: Ids  # of its first plain neurons; the other plain ones carry
+    products: Ids
+    norms: tuple[Norm, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class FoldedTape:
     tape: Tape
-    network: Network  # without the head
-    squash: Squash | None  # the first step of the head
+    dtype: torch.dtype
+    tiers: tuple[Tier, ...]
+    origins: tuple[Origin, ...]
+    gains: tuple[Array, ...]  # per tier, what each row has been multiplied by
+    squash: Curves | Softmax | None  # the first step of the head
     head: Head | None  # a log-softmax is given as a softmax; `squash` tells them apart
-    logits: Ids  # the nodes that the network's outputs stand for
-    neurons: tuple[Ids, ...]  # per hidden layer, the kink node of each of its first neurons; the rest carry
     inexact: Array  # per node, whether float64 may have rounded while its form was worked out
 
+    @cached_property
+    def spelling(self) -> list[list[Layer]]:
+        return spelling(self.tiers)
 
-def _may_round(forms: Forms, step: Affine) -> Array | np.bool_ | bool:
+    @cached_property
+    def network(self) -> Network:
+        """Without the head."""
+        return Network(tuple(layer for layers in self.spelling for layer in layers), dtype=self.dtype)
+
+    @property
+    def logits(self) -> Ids:
+        """The nodes that the network's outputs stand for."""
+        return self.origins[-1].arguments
+
+
+def _may_round(forms: Forms, step: Sums) -> Array | np.bool_ | bool:
     """False for rows whose every coefficient is a copy of one stored number."""
     if step.roundings:
         return True
@@ -41,18 +86,10 @@ def _may_round(forms: Forms, step: Affine) -> Array | np.bool_ | bool:
     return ((terms > 1) | (products > 0)).any(1)
 
 
-def _hidden_squash(step: Squash) -> ModelError:
-    return ModelError(
-        f"{step.layer} applies {step.kind} inside the model, but it is supported only at the end, on all "
-        "outputs, with at most a scaler after it; return only its result or only the logits, or replace it "
-        "with ReLU and retrain"
-    )
-
-
-def _layer(weight: Array, bias: Array, slope: Array) -> Layer:
-    if not (np.isfinite(weight).all() and np.isfinite(bias).all()):
+def _tensors(*parts: Array) -> list[torch.Tensor]:
+    if not all(np.isfinite(part).all() for part in parts):
         raise ModelError("the model's weights overflow float64 when its layers are folded; rescale them")
-    return Layer(*(torch.from_numpy(np.array(part, order="C")) for part in (weight, bias, slope)))
+    return [torch.from_numpy(np.array(part, order="C")) for part in parts]
 
 
 def _on(form: Form, columns: Ids) -> Array:
@@ -69,6 +106,41 @@ def _bias(form: Form) -> Array:
     return _on(form, np.array([ONE]))[:, 0]
 
 
+def _joined(forms: list[Form]) -> Form:
+    """The rows of all forms, in order."""
+    forms = [form for form in forms if len(form.matrix)]
+    if len(forms) == 1:
+        return forms[0]
+    columns = np.unique(np.concatenate([form.columns for form in forms]))
+    rows = sum(len(form.matrix) for form in forms)
+    limits.require_at_most(rows * len(columns), limits.WEIGHTS, "weights as dense layers")
+    return Form(columns, np.vstack([_on(form, columns) for form in forms]))
+
+
+def _nodes(steps: list[Any]) -> Ids:
+    return np.concatenate([np.zeros(0, np.int64), *(np.arange(s.nodes.start, s.nodes.stop) for s in steps)])
+
+
+def _is_squash(step: Step) -> bool:
+    return isinstance(step, Softmax) or (
+        isinstance(step, Curves) and step.kind in SQUASHES and bool(step.dtype)
+    )
+
+
+def unsquashed(tape: Tape) -> Ids:
+    """The outputs, except that a scaler of a sigmoid, tanh or softmax gives way to what goes into that."""
+    result, reached = tape.outputs.copy(), tape.outputs.copy()
+    for step in reversed(tape.steps):
+        here = np.flatnonzero((reached >= step.nodes.start) & (reached < step.nodes.stop))
+        rows = reached[here] - step.nodes.start
+        if _is_squash(step):
+            result[here] = step.index[rows]
+        elif isinstance(step, Sums) and len(here):
+            index = np.broadcast_to(step.index, step.weight.shape)[rows]
+            reached[here] = np.where((index > ONE).sum(1) == 1, index.max(1), ZERO)
+    return result
+
+
 class _Folder:
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
@@ -77,26 +149,32 @@ class _Folder:
         self.scalers = Scalers(tape.size)
         self.inexact = np.zeros(tape.size, bool)
         self.depth = np.zeros(tape.size, np.int64)
-        self.source = np.zeros(tape.size, np.int64)  # of a kink or squash node
+        self.source = np.zeros((tape.size, 2), np.int64)  # a neuron's argument, or a product's factors
         self.slope = np.zeros(tape.size)
-        self.squashes: list[Squash] = []
+        self.kind = np.zeros(tape.size, np.int64)
+        self.is_product = np.zeros(tape.size, bool)
+        self.norms = [step for step in tape.steps if isinstance(step, Norm)]
         for step in tape.steps:
-            if isinstance(step, Affine):
+            if isinstance(step, Sums):
                 self._add_sums(step)
-                continue
-            columns = self.forms.columns(self.scalers.base[step.index])
-            for squash in self.squashes:
-                if ((columns >= squash.nodes.start) & (columns < squash.nodes.stop)).any():
-                    raise _hidden_squash(squash)
-            self.forms.variable[step.nodes] = True
-            self.source[step.nodes] = step.index
-            if isinstance(step, Kink):
-                self.depth[step.nodes] = self.depth[columns].max(initial=0) + 1
-                self.slope[step.nodes] = step.slope
+            elif isinstance(step, Softmax) and step.spelling is not None:
+                copies = step.spelling[:, None]
+                self._add_sums(Sums(step.nodes, copies, np.ones(copies.shape), None, 0, None))
             else:
-                self.squashes.append(cast(Squash, step))
+                self._add_neurons(step)
 
-    def _add_sums(self, step: Affine) -> None:
+    def _add_neurons(self, step: Step) -> None:
+        read = step.operands if isinstance(step, Norm) else step.index
+        self.depth[step.nodes] = self.depth[self.forms.columns(self.scalers.base[read])].max(initial=0) + 1
+        self.forms.variable[step.nodes] = True
+        self.source[step.nodes] = read.reshape(len(read), -1)
+        self.is_product[step.nodes] = isinstance(step, Products)
+        if isinstance(step, Kinks):
+            self.slope[step.nodes] = step.slope
+        elif isinstance(step, Curves):
+            self.kind[step.nodes], self.slope[step.nodes] = kind_of(step.kind), step.alpha
+
+    def _add_sums(self, step: Sums) -> None:
         step, rounded = self.scalers.absorb(step, self.forms.variable)
         if not self.scalers.held[step.nodes.start]:
             self.forms.store(step.nodes, self.forms.combine(step.weight, step.index))
@@ -107,21 +185,29 @@ class _Folder:
             return self.forms.of(ids)
         return self.forms.combine(*self.scalers.expand(np.ones((len(ids), 1)), ids[:, None]))
 
-    def head(self) -> tuple[Head | None, Ids]:
-        """The head, and the nodes that go into it."""
-        if not self.squashes:
-            return None, self.tape.outputs
-        first = self.squashes[0]
-        for other in self.squashes[1:]:
-            if other.kind != first.kind or "softmax" in first.kind:
-                raise _hidden_squash(first)
-        nodes = np.concatenate([np.arange(step.nodes.start, step.nodes.stop) for step in self.squashes])
+    def head(self, mixed: bool) -> tuple[Curves | Softmax, Head, Ids] | None:
+        """The head's first step, the head, and the nodes that go into it.
+
+        Sigmoids or tanhs are a head if all outputs are scalers of them, or with `mixed` any affine map.
+        """
+        squashes = [s for s in self.tape.steps if _is_squash(s) and getattr(s, "spelling", None) is None]
+        if not squashes:
+            return None
         form = self._form(self.tape.outputs)
-        if _on(form, np.setdiff1d(form.columns, [ONE, *nodes])).any():
-            raise _hidden_squash(first)
-        after = _layer(_on(form, nodes), _bias(form), np.ones(1))
-        kind: Any = first.kind.removeprefix("log_")
-        return Head(kind, after.weight, after.bias), self.source[nodes]
+        steps: list[Any] = [
+            s for s in squashes if np.diff(form.columns.searchsorted([s.nodes.start, s.nodes.stop]))
+        ]
+        nodes = _nodes(steps)
+        if (
+            len({step.kind for step in steps}) != 1
+            or _on(form, np.setdiff1d(form.columns, [ONE, *nodes])).any()
+        ):
+            return None
+        weight = _on(form, nodes)
+        if steps[0].kind in SQUASHES and not mixed and np.count_nonzero(weight, 1).max() > 1:
+            return None
+        head = Head(steps[0].kind.removeprefix("log_"), *_tensors(weight, _bias(form)))
+        return steps[0], head, self.source[nodes, 0]
 
     def _carry(self, form: Form, level: int) -> tuple[Form, Array]:
         """What must pass this level unchanged, and the weights with which `form` reads it afterwards."""
@@ -134,34 +220,56 @@ class _Folder:
         reader[rows, np.arange(rows.sum())] = 1
         return Form(columns[used], part[rows][:, used]), reader
 
-    def layers(self, logits: Ids) -> tuple[list[Layer], list[Ids]]:
+    def _origin(self, form: Form, level: int) -> tuple[Ids, Origin]:
+        """The plain neurons of this level that the form reads, and all that its tier stands for."""
+        own = form.columns[self.depth[form.columns] == level]
+        norms = [n for n in self.norms if np.diff(own.searchsorted([n.nodes.start, n.nodes.stop]))]
+        plain = np.setdiff1d(own[~self.is_product[own]], _nodes(norms))
+        return plain, Origin(self.source[plain, 0], own[self.is_product[own]], tuple(norms))
+
+    def _tier(self, weight: Array, form: Form, plain: Ids, origin: Origin) -> Tier:
+        slope, kind = np.ones(len(weight)), np.zeros(len(weight), np.int64)
+        slope[: len(plain)], kind[: len(plain)] = self.slope[plain], self.kind[plain]
+        norms = tuple(Normalisation(len(n.operands), n.weight, n.eps) for n in origin.norms)
+        return Tier(layer_of(*_tensors(weight, _bias(form), slope, kind)), len(origin.products), norms)
+
+    def tiers(self, logits: Ids) -> tuple[list[Tier], list[Origin]]:
         """Built from the output backwards, so that a value is carried only as far as it is needed."""
-        form, slope = self._form(logits), np.ones(len(logits))
-        layers, neurons, weights = [], [], 0
+        form, plain = self._form(logits), logits[:0]
+        tiers, origins, weights = [], [Origin(logits, plain, ())], 0
         while level := self.depth[form.columns].max(initial=0):
-            own = form.columns[self.depth[form.columns] == level]
+            earlier, origin = self._origin(form, level)
             carried, reader = self._carry(form, level)
-            weight = np.hstack([_on(form, own), reader]) if reader.size else _on(form, own)
-            layers.append(_layer(weight, _bias(form), slope))
-            neurons.append(own)
-            form = self._form(self.source[own])
-            slope = np.append(self.slope[own], np.ones(len(carried.matrix)))
-            columns = np.union1d(form.columns, carried.columns)
-            weights += len(slope) * len(columns)
+            joint = origin.products, _nodes(list(origin.norms))
+            parts = [
+                part for part in (_on(form, earlier), reader, *(_on(form, ids) for ids in joint)) if part.size
+            ]
+            tiers.append(self._tier(np.hstack(parts) if parts[1:] else parts[0], form, plain, origins[-1]))
+            origins.append(origin)
+            operands = np.concatenate([self.source[joint[0]].T.ravel(), self.source[joint[1], 0]])
+            form, plain = _joined([self._form(origin.arguments), carried, self._form(operands)]), earlier
+            weights += form.matrix.size
             limits.require_at_most(weights, limits.WEIGHTS, "weights as dense layers")
-            if len(carried.matrix):
-                form = Form(columns, np.vstack([_on(form, columns), _on(carried, columns)]))
         inputs = np.arange(self.tape.inputs.start, self.tape.inputs.stop)
-        limits.require_at_most(len(slope) * len(inputs), limits.WEIGHTS, "weights as dense layers")
-        layers.append(_layer(_on(form, inputs), _bias(form), slope))
-        return layers[::-1], neurons[::-1]
+        limits.require_at_most(len(form.matrix) * len(inputs), limits.WEIGHTS, "weights as dense layers")
+        tiers.append(self._tier(_on(form, inputs), form, plain, origins[-1]))
+        return tiers[::-1], origins[::-1]
 
 
-def fold(tape: Tape, dtype: torch.dtype) -> Folded:
+def fold(
+    tape: Tape,
+    dtype: torch.dtype,
+    typical: Box | None = None,
+    *,
+    nodes: Ids | None = None,
+    mixed_head: bool = False,
+) -> FoldedTape:
+    """The tape's outputs, or else these nodes without a head. Products are balanced for `typical` inputs."""
     with np.errstate(all="ignore"):
         folder = _Folder(tape)
-        head, logits = folder.head()
-        layers, neurons = folder.layers(logits)
-    network = Network(tuple(layers), dtype=dtype)
-    squash = next(iter(folder.squashes), None)
-    return Folded(tape, network, squash, head, logits, tuple(neurons), folder.inexact)
+        found = folder.head(mixed_head) if nodes is None else None
+        squash, head, logits = found or (None, None, tape.outputs if nodes is None else nodes)
+        tiers, origins = folder.tiers(logits)
+    tiers, gains = balanced(tiers, typical)
+    scales = tuple(gain.numpy() for gain in gains)
+    return FoldedTape(tape, dtype, tuple(tiers), tuple(origins), scales, squash, head, folder.inexact)

@@ -65,7 +65,7 @@ class Forms:
         return self.of(ids), ids.searchsorted(index)
 
     def combine(self, weight: Array, index: Ids) -> Form:
-        """The form of an Affine step."""
+        """The form of a Sums step."""
         columns = self.columns(index)
         limits.require_at_most(len(weight) * len(columns), limits.WEIGHTS, "weights as dense layers")
         if not self.plain(index):

@@ -13,11 +13,11 @@ from ..reading import read_bytes, read_text
 from ..text import printable
 from . import agreement, limits
 from .borrowing import borrowed
-from .folding import Folded
+from .folding import FoldedTape
 from .lowering import read
 from .modules import to_module
 from .program import Graph, LoadedChain, LoadedGraph, split_row
-from .tape import ONE, Affine
+from .tape import ONE, Sums
 
 REFERENCE_ROWS = 8
 
@@ -51,7 +51,7 @@ def _as_the_file_runs(graph: Graph, program: LoadedGraph) -> Callable[[Tensor], 
     return run
 
 
-def _checked(graph: Graph, frozen_batch: int | None) -> tuple[LoadedGraph, Folded]:
+def _checked(graph: Graph, frozen_batch: int | None) -> tuple[LoadedGraph, FoldedTape]:
     program = LoadedGraph(graph, frozen_batch).eval()
     limits.require_at_most(program.n_inputs, limits.COLUMNS, "inputs")
     with borrowed(program):
@@ -71,7 +71,7 @@ def _checked(graph: Graph, frozen_batch: int | None) -> tuple[LoadedGraph, Folde
     return program, folded
 
 
-def _interpret(graph: Graph) -> tuple[LoadedGraph, Folded]:
+def _interpret(graph: Graph) -> tuple[LoadedGraph, FoldedTape]:
     """A fixed first axis is the batch if the graph treats its rows alike and apart, else part of a row."""
     if not graph.inputs or any(size < 0 for spec in graph.inputs for size in spec.shape):
         raise ModelError("it has no input, or one of negative size; export it again")
@@ -93,9 +93,9 @@ def _interpret(graph: Graph) -> tuple[LoadedGraph, Folded]:
     return _checked(graph, None)
 
 
-def _layer_for_layer(folded: Folded) -> bool:
+def _layer_for_layer(folded: FoldedTape) -> bool:
     """Whether a chain's folded layers hold its own weights, and round as its own steps do."""
-    sums = [step for step in folded.tape.steps if isinstance(step, Affine)]
+    sums = [step for step in folded.tape.steps if isinstance(step, Sums)]
     products = [step for step in sums if len(step.index) == 1 and step.index[0, 0] == ONE]
     return not folded.inexact.any() and len(products) == len(folded.network.layers)
 

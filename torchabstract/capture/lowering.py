@@ -4,23 +4,28 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..domain import Domain, checked_domain
+from ..domain.names import find_name
 from ..errors import ArgumentError, DomainError, ModelError
-from ..network import UNIT, Network
+from ..network import Network
 from . import agreement
 from .borrowing import borrowed
 from .calling import NAME_SHAPES, Signature, tapes
+from .definedness import network_bounds, with_limits
 from .digest import tape_hash
-from .folding import Folded, fold
-from .ranges import Box, broken_index, node_drift, node_ranges
+from .drift import Bounds, Survey, survey
+from .folding import FoldedTape, fold, unsquashed
+from .ranges import broken_index, index_inputs
 from .rounding import node_errors
 from .running import Runner
-from .tape import Array, Ids, Kink, Tape, Whole
+from .tape import Box, Ids, Tape, Whole
+from .tiers import Tier, alike
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +33,7 @@ class Lowered:
     network: Network  # float64, on the CPU
     device: torch.device  # the model's
     run: Runner = field(repr=False)  # the model itself on flat rows
-    _folded: Folded = field(repr=False)
+    _folded: FoldedTape = field(repr=False)
     _outputs: Ids = field(repr=False)
     _domain_box: Box | None = field(repr=False)
 
@@ -39,9 +44,16 @@ class Lowered:
         return self._domain_box
 
     @functools.cached_property
-    def _node_drift(self) -> Array:
-        with np.errstate(all="ignore"):
-            return np.nan_to_num(node_drift(self._folded, self._box), nan=math.inf, posinf=math.inf)
+    def _intervals(self) -> Bounds:
+        """Curves need them: the tape alone knows neither folded weights nor the network's limits."""
+        return network_bounds(self.network, self._box) if self._folded.tape.curved else ()
+
+    @functools.cached_property
+    def _plain_survey(self) -> Survey:
+        return survey(self._folded, self._box, self._intervals)
+
+    def _survey(self, bounds: Bounds | None) -> Survey:
+        return survey(self._folded, self._box, bounds, self._intervals) if bounds else self._plain_survey
 
     @property
     def fingerprint(self) -> str:
@@ -49,62 +61,50 @@ class Lowered:
         return tape_hash(self._folded.tape, self.network.dtype)
 
     @property
+    def tiers(self) -> tuple[Tier, ...]:
+        """The network's layers, with its products and norms still whole."""
+        return self._folded.tiers
+
+    @property
+    def indices(self) -> list[int]:
+        """The inputs that reach a table look-up or an integer cast, and so must stay whole numbers."""
+        return index_inputs(self._folded.tape)
+
+    @property
     def drift(self) -> Tensor:
         """Per output, a bound over the domain on |network − model|, both in exact arithmetic."""
-        return torch.from_numpy(self._node_drift[self._outputs])
+        return self.drift_given(None)
+
+    def drift_given(self, bounds: Bounds | None) -> Tensor:
+        """`drift` where the neurons keep these bounds. They matter for steep curves and for norms."""
+        return torch.from_numpy(self._survey(bounds).drift[self._outputs])
 
     @property
     def head_drift(self) -> Tensor:
         """The part of `drift` that comes from folding the steps after a final squashing function."""
-        folded = self._folded
-        later = np.arange(folded.tape.size) >= (folded.squash.nodes.start if folded.squash else 0)
-        with np.errstate(all="ignore"):
-            drift = node_drift(replace(folded, inexact=folded.inexact & later), self._box)
-        return torch.from_numpy(np.nan_to_num(drift[self._outputs], nan=math.inf, posinf=math.inf))
+        first = self._folded.squash.nodes.start if self._folded.squash else 0
+        return torch.from_numpy(survey(self._folded, self._box, after=first).drift[self._outputs])
 
-    def rounding(self, bounds: Sequence[tuple[Tensor, Tensor]] | None = None) -> Tensor:
+    def rounding(self, bounds: Bounds | None = None, *, rounded_weights: bool = False) -> Tensor:
         """Per output, a bound over the domain on |model as it runs − model in exact arithmetic|.
 
-        It covers one evaluation, in any order of summation, and is inf if the model can overflow.
-        `bounds` holds proved bounds on each layer's pre-activations, as `Network.intervals` gives them.
+        It covers one evaluation, in any order of summation, and is inf if the model can overflow. `bounds`
+        holds proved bounds on each layer's pre-activations, as `Network.intervals` gives them. With
+        `rounded_weights`, the exact model may have any weights that round to the stored ones.
         """
         with np.errstate(all="ignore"):
-            ranges = node_ranges(self._folded.tape, self._box, self._known(bounds) if bounds else None)
-            return torch.from_numpy(node_errors(self._folded.tape, ranges)[self._outputs])
-
-    def _known(self, bounds: Sequence[tuple[Tensor, Tensor]]) -> Box:
-        """Bounds on the network's neurons, as bounds on the nodes that they stand for."""
-        tape = self._folded.tape
-        source = np.arange(tape.size)
-        for step in tape.steps:
-            if isinstance(step, Kink):
-                source[step.nodes] = step.index
-        lower, upper = np.full(tape.size, -math.inf), np.full(tape.size, math.inf)
-        layers = [*(source[own] for own in self._folded.neurons), self._folded.logits]
-        for nodes, pair in zip(layers, bounds, strict=False):
-            low, high = (side.detach().to("cpu", torch.float64).numpy()[: len(nodes)] for side in pair)
-            drift = self._node_drift[nodes] * (1 + 4 * UNIT)
-            lower[nodes], upper[nodes] = (
-                low - drift - 4 * UNIT * abs(low),
-                high + drift + 4 * UNIT * abs(high),
-            )
-        return lower, upper
+            errors = node_errors(self._folded.tape, self._survey(bounds).ranges, rounded_weights)
+        return torch.from_numpy(errors[self._outputs])
 
 
 def _same(a: Network, b: Network) -> bool:
-    shapes = [[layer.weight.shape for layer in network.layers] for network in (a, b)]
-    pairs = (
-        zip(*((x.weight, x.bias, x.slope, x.kinds) for x in both), strict=True)
-        for both in zip(a.layers, b.layers, strict=True)
-    )
-    return shapes[0] == shapes[1] and all(torch.equal(x, y) for pair in pairs for x, y in pair)
+    return len(a.layers) == len(b.layers) and all(map(alike, a.layers, b.layers))
 
 
-def read(model: nn.Module, domain: Domain | None) -> tuple[Signature, Folded]:
-    """Record and fold a borrowed model."""
-    readings = (
-        (s, fold(tape, s.dtype)) for s, tape in tapes(model, None if domain is None else domain.lower)
-    )
+def read(model: nn.Module, domain: Domain | None, **options: Any) -> tuple[Signature, FoldedTape]:
+    """Record a borrowed model, and fold it with these options."""
+    recorded = tapes(model, None if domain is None else domain.lower)
+    readings = ((signature, fold(tape, signature.dtype, **options)) for signature, tape in recorded)
     signature, folded = next(readings)
     if not all(_same(folded.network, other.network) for _, other in readings):
         raise ModelError(f"the inputs divide among the model's arguments in more than one way. {NAME_SHAPES}")
@@ -143,24 +143,35 @@ def _require_no_truncation(tape: Tape) -> None:
 def _require_same_order(names: Sequence[str] | None, domain: Domain) -> None:
     if names is None or domain.names == tuple(f"x{i}" for i in range(len(domain))):
         return  # default names say nothing about the order
-    positions = {name: i for i, name in enumerate(names)}
+    if list(names) == list(domain.names):
+        return
     for i, name in enumerate(domain.names):
-        if positions.get(name, i) != i:
+        if (found := find_name(name, names)) and i not in found:
             raise DomainError(
-                f"{name!r} is input {i} of the domain but input {positions[name]} of the model; put the "
+                f"{name!r} is input {i} of the domain but input {found[0]} of the model; put the "
                 "domain in the model's order, as with Domain.from_data(table, columns=model.input_names)"
             )
 
 
-def lower(model: nn.Module, domain: Domain | None = None, *, logits: bool = False) -> Lowered:
+def lower(
+    model: nn.Module,
+    domain: Domain | None = None,
+    *,
+    logits: bool = False,
+    balance: bool = True,
+    mixed_head: bool = False,
+) -> Lowered:
     """The model's eval-mode function on flat rows as a Network, checked against the model itself.
 
-    `logits` leaves a final sigmoid, tanh or softmax off. The model is not changed.
+    `logits` leaves a final sigmoid, tanh or softmax off each output that has one. `balance` scales the
+    factors of products to suit the domain. `mixed_head` takes any affine map of final sigmoids or tanhs as
+    the head, as version 1 of the certificate does. The model is not changed.
     """
     if domain is not None:
         _require_same_order(getattr(model, "input_names", None), checked_domain(domain))
+    typical = (domain.lower.numpy(), domain.upper.numpy()) if domain is not None and balance else None
     with borrowed(model):
-        signature, folded = read(model, domain)
+        signature, folded = read(model, domain, typical=typical, mixed_head=mixed_head)
         if domain is None:
             _require_no_truncation(folded.tape)
             box, points = None, agreement.free_points(folded)
@@ -173,7 +184,12 @@ def lower(model: nn.Module, domain: Domain | None = None, *, logits: bool = Fals
         if len(points):
             outputs = agreement.any_outputs_of(functools.partial(signature.call, model), points)
             agreement.require_agreement(folded, points, outputs, "the model")
-    run = Runner(model, signature, logits and folded.squash is not None)
+    squashed = folded.squash is not None
+    if logits and not squashed and ((nodes := unsquashed(folded.tape)) != folded.tape.outputs).any():
+        folded, squashed = fold(folded.tape, signature.dtype, typical, nodes=nodes), True
+    if box is not None:
+        folded = with_limits(folded, box)
+    run = Runner(model, signature, logits and squashed)
     if logits or folded.squash is None:
         return Lowered(folded.network, signature.device, run, folded, folded.logits, box)
     if folded.squash.kind == "log_softmax":

@@ -19,8 +19,8 @@ from ..errors import ModelError
 from ..text import printable
 from . import limits, onnx_ops, onnx_reference
 from .onnx_tensors import DTYPES, TensorReader, dtype_of
+from .operands import WAY_ROUND
 from .program import Graph, Input, Operation, Ref, Setting, row_dtype
-from .rules import WAY_ROUND
 
 OLDEST_OPSET = 7  # before it, broadcasting followed other rules
 AFTER_ENCODER = (

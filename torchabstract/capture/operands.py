@@ -1,7 +1,7 @@
 """What a rule is given: one call of an operator, on operands that are constant or traced."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,10 @@ from torch import Tensor
 
 from .tape import ONE, Array, Ids, Tape, Unsupported
 
-PRODUCT = "multiplies or divides by a value that depends on the input; only constant factors are linear"
+WAY_ROUND = (
+    "which is not supported; replace it with a layer that docs/models.md lists and retrain, or analyse the "
+    "part of the model before it"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +27,10 @@ class Traced:
 
 def numbers(constant: Any) -> Array:
     if isinstance(constant, Traced):
-        raise Unsupported(PRODUCT)
+        raise Unsupported(f"has a weight, bound or setting that depends on the input, {WAY_ROUND}")
     if isinstance(constant, Tensor):
-        return constant.detach().to("cpu", torch.float64, copy=True).numpy()
+        # Moved first: from Apple's MPS, moving and converting in one copy writes nothing.
+        return constant.detach().cpu().to(torch.float64, copy=True).numpy()
     return np.asarray(constant, np.float64)
 
 
@@ -53,6 +57,20 @@ class Call:
         if not x.dtype.is_floating_point:
             self.tape.from_integers.update(ids.ravel().tolist())
         return ids
+
+    def gathered(self, x: Traced, dim: Sequence[int] | int | None) -> Ids:
+        """The nodes of x, with the axes that a reduction takes (by default all) joined as the last one."""
+        ids = np.atleast_1d(self.ids(x))
+        axes = [dim] if isinstance(dim, int) else list(dim or range(ids.ndim))
+        ids = np.moveaxis(ids, axes, range(-len(axes), 0))
+        return ids.reshape(*ids.shape[: -len(axes)], -1)
+
+    def curve(self, ids: Ids, kind: str, **details: Any) -> Ids:
+        return self.tape.curve(ids, kind, self.out.dtype, self.layer(), **details)
+
+    def scaled(self, ids: Ids, factor: float) -> Ids:
+        """factor·ids, for a factor that the kernel works out and applies in its own way."""
+        return ids if factor == 1 else self.tape.sum((factor, ids), dtype=self.out.dtype, roundings=4)
 
     def rounds(self, *constants: Any) -> bool:
         """Whether a constant changes when it is converted to the result's type."""

@@ -1,4 +1,6 @@
-"""Clamps and table look-ups spelt out with ReLUs, in one layer each."""
+"""Clamps, maxima and table look-ups spelt out with ReLUs."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -39,6 +41,25 @@ def clamp(tape: Tape, x: Ids, low: Array, high: Array) -> Ids:
 def maximum(tape: Tape, a: Ids, b: Ids, sign: int) -> Ids:
     """max(a, b) for sign 1, and min(a, b) for sign -1."""
     return tape.sum((1, b), (sign, tape.kink(tape.sum((sign, a), (-sign, b)))))
+
+
+def largest(tape: Tape, ids: Ids, sign: int = 1) -> Ids:
+    """The maximum over the last axis for sign 1, and the minimum for sign -1, in log₂(length) layers."""
+
+    def larger(a: Ids, b: Ids) -> Ids:
+        result, differ = a.copy(), a != b
+        if differ.any():
+            result[differ] = maximum(tape, a[differ], b[differ], sign)
+        return result
+
+    return in_pairs(larger, ids)
+
+
+def in_pairs(combine: Callable[[Ids, Ids], Ids], ids: Ids) -> Ids:
+    """Reduce the last axis by a balanced tree of `combine`."""
+    while (half := ids.shape[-1] // 2) > 0:
+        ids = np.concatenate([combine(ids[..., :half], ids[..., half : 2 * half]), ids[..., 2 * half :]], -1)
+    return ids[..., 0]
 
 
 def lookup(tape: Tape, table: Array, positions: Ids, layer: str) -> Ids:

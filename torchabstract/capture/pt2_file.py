@@ -18,6 +18,7 @@ from torch import Tensor
 from ..errors import ModelError
 from ..text import printable
 from . import limits
+from .operands import WAY_ROUND
 from .program import (
     BATCH_STATISTICS,
     LIVE_DROPOUT,
@@ -30,7 +31,6 @@ from .program import (
     row_dtype,
     with_one_row,
 )
-from .rules import WAY_ROUND
 
 DTYPES = {
     4: torch.int32,

@@ -5,8 +5,10 @@ are kept per storage, laid out like the numbers in it, so views and in-place wri
 Every way in which an input's value could reach Python is refused, so the one run stands for all inputs.
 """
 
+import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -17,10 +19,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..errors import ModelError
+from ..text import printable
 from . import limits
-from .operands import Call, Traced, numbers
+from .operands import WAY_ROUND, Call, Traced, numbers
 from .program import Operation
-from .rules import PREDICATES, RULES, WAY_ROUND
+from .rules import PREDICATES, RULES
 from .tape import CONSTANT, Ids, Tape, Unsupported
 
 NUMERIC = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int32, torch.int64)
@@ -32,6 +35,8 @@ EXITS = frozenset(
     | {"__bool__", "__float__", "__int__", "__index__", "__complex__", "__contains__", "__reduce_ex__"}
     | {"__format__", "__repr__"}
 )
+# It asks whether arguments are valid only in order to raise, so the answer cannot steer the output.
+ARGUMENT_CHECKS = "torch.distributions.distribution"
 CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
 LEAK = (
     "reads values that depend on the input into Python ({}), so it could take another path for another "
@@ -52,16 +57,20 @@ def address_of(tensor: Tensor) -> int | None:
 
 
 def running_layer(model: nn.Module, frames: Iterable[FrameType]) -> str:
-    """How to name the first of the model's layers that these stack frames belong to."""
+    """How to name the first of the model's layers that these stack frames belong to, and the user's line."""
     names = {id(module): name for name, module in model.named_modules()}
+    line = ""
     for frame in frames:
         owner = frame.f_locals.get("self")
         if isinstance(owner, Operation):
             return owner.origin
+        package = frame.f_globals.get("__name__", "torch").partition(".")[0]
+        if not line and package not in ("torch", "torchabstract"):
+            line = f", line {frame.f_lineno} of {printable(Path(frame.f_code.co_filename).name)}"
         if names.get(id(owner)):
-            return f"layer {names[id(owner)]!r} ({type(owner).__name__})"
+            return f"layer {names[id(owner)]!r} ({type(owner).__name__}{line})"
         if owner is model:
-            break
+            return f"the model ({type(model).__name__}{line})"
     return f"the model ({type(model).__name__})"
 
 
@@ -149,6 +158,11 @@ class Recorder(Watcher):
             self._storages[address_of(tensor)] = storage, tensor.dtype, blank
         self._view(tensor)[...] = ids
 
+    def _write_opaque(self, tensors: list[Tensor], sources: list[Ids], complaint: str) -> None:
+        for tensor in tensors:
+            origin = np.concatenate([ids.ravel() for ids in sources])
+            self._write(tensor, self.tape.opaque(origin, tensor.shape, f"{self.layer()} {complaint}"))
+
     def depends(self, value: Any) -> bool:
         known = (tensor for tensor in tensors_in(value) if address_of(tensor) in self._storages)
         return any(self._view(tensor).max() != CONSTANT for tensor in known)
@@ -199,7 +213,11 @@ class Recorder(Watcher):
         operands = self._operand(args, sources, copy=bool(written))
         named = {key: self._operand(value, sources, False) for key, value in kwargs.items()}
         result = func(*args, **kwargs)
-        results = written + [t for t in tensors_in(result) if address_of(t) not in self._storages]
+        results = written + [
+            t
+            for t in tensors_in(result)
+            if address_of(t) not in self._storages and all(t is not w for w in written)
+        ]
         if next(tensors_in([result, written]), None) is None:
             self.refuse(LEAK.format(name))
         if not results:  # a view
@@ -213,15 +231,15 @@ class Recorder(Watcher):
             ):
                 raise Unsupported(f"uses {name.strip('_')}, {WAY_ROUND}")
             if results[0].numel() or torch.Tag.dynamic_output_shape in tags:
-                self._write(
-                    results[0], rule(Call(self.tape, func, results[0], self.layer), *operands, **named)
-                )
+                found = rule(Call(self.tape, func, results[0], self.layer), *operands, **named)
+                for ids in found if isinstance(found, tuple) else [found]:
+                    self._write(results[0], ids)
+                    del results[0]
+            self._write_opaque(results, sources, f"uses a second result of {name.strip('_')}, {WAY_ROUND}")
         except Unsupported as reason:
             if torch.Tag.dynamic_output_shape in tags or torch.Tag.inplace_view in tags:
                 self.refuse(str(reason))  # the result's shape alone could steer the model
-            origin = np.concatenate([ids.ravel() for ids in sources])
-            for tensor in results:
-                self._write(tensor, self.tape.opaque(origin, tensor.shape, f"{self.layer()} {reason}"))
+            self._write_opaque(results, sources, str(reason))
         except ModelError as error:
             self.refusal = self.refusal or error
             raise
@@ -240,6 +258,8 @@ class Exits(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         if name in EXITS and self.recorder.depends(args):
+            if name == "__bool__" and sys._getframe(1).f_globals.get("__name__") == ARGUMENT_CHECKS:
+                return True
             self.recorder.refuse(LEAK.format(name.strip("_")))
         if name in ("conv1d", "conv2d", "conv3d") and len(args) > 1 and args[0].ndim < args[1].ndim:
             raise ValueError(f"{name} got no batch axis")  # it would take the batch for its channels

@@ -1,8 +1,4 @@
-"""A bound on the model's own floating-point error, for any order of summation.
-
-Each node's error is a linear form in the rounding errors made so far, plus an error of its own (affine
-arithmetic). So errors cancel along the way, which they do not when the weights' absolute values are chained.
-"""
+"""A bound on the model's own floating-point error, for any order of summation."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,13 +7,19 @@ import numpy as np
 import torch
 
 from ..network import TINY
-from .forms import Forms
-from .ranges import Box, magnitude, through_squash
-from .tape import ONE, Affine, Array, Ids, Kink, Squash, Tape, absolute, blocks, weighted
+from .errors import Errors
+from .ranges import (
+    NEVER_NEGATIVE,
+    curve_range,
+    least_of_positive_sums,
+    magnitude,
+    may_be_undefined,
+    step_range,
+)
+from .tape import ONE, Array, Box, Curves, Kinks, Norm, Products, Softmax, Step, Sums, Tape, blocks, weighted
 
-SLACK = 2.0**-26  # relative; covers the float64 arithmetic of this module, whose sums have under 2^25 terms
-MAX_WORK = 2**27  # multiplications in one step, above which its errors become plain intervals
-MAX_STORED = 2**23  # coefficients kept in all
+CURVE_ROUNDINGS = 16  # what a library's curve may err by, in roundings of the size that `_curve_size` gives
+SPELT_ROUNDINGS = 64  # the same for a curve that the model spells out
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Format:
         return np.expm1(roundings * math.log1p(self.unit))
 
 
-def _sum_error(step: Affine, lower: Array, upper: Array) -> Array:
+def _sum_error(step: Sums, lower: Array, upper: Array) -> Array:
     """The error that the step adds, given the ranges of its operands as computed."""
     if step.dtype is None:
         return np.zeros(len(step.weight))
@@ -69,66 +71,120 @@ def _sum_error(step: Affine, lower: Array, upper: Array) -> Array:
     return np.where((partial + error <= form.largest) & (size.max(1) <= form.largest), error, math.inf)
 
 
-class _Errors:
-    def __init__(self, size: int) -> None:
-        self.forms = Forms(size)
-        self.own = np.zeros(size)
-        self.total = np.zeros(size)
-
-    def add(self, nodes: slice, weight: Array, index: Ids, own: Array) -> None:
-        """The nodes' errors are weight · error[index], give or take `own`."""
-        crude = absolute(weight, index, self.total)
-        columns = len(self.forms.columns(index))
-        entries = max(len(weight), min(index.size, nodes.start)) * columns
-        if columns and weight.size * columns <= MAX_WORK and self.forms.entries + entries <= MAX_STORED:
-            form = self.forms.combine(weight, index)
-            self.forms.store(nodes, form)
-            self.own[nodes] = (own + SLACK * crude) * (1 + SLACK)
-            self.total[nodes] = (abs(form.matrix) @ self.own[form.columns] + self.own[nodes]) * (1 + SLACK)
-        else:
-            self.total[nodes] = self.own[nodes] = (own + crude) * (1 + SLACK)
-        self.forms.variable[nodes] = self.own[nodes] != 0
-
-    def kink(self, step: Kink, lower: Array, upper: Array) -> None:
-        """The error is scaled by something between the slopes on the sides that the neuron can reach."""
-        low, high = lower[step.index], upper[step.index]
-        left, right = np.where(low >= 0, 1, step.slope), np.where(high <= 0, step.slope, 1)
-        own = abs(left - right) / 2 * self.total[step.index]
-        if step.dtype is not None:
-            form, product = Format.of(step.dtype), abs(step.slope) * np.maximum(-low, 0)
-            error = form.growth(2) * product + form.underflow * (1 + abs(step.slope) + abs(low))
-            error = np.where(
-                (product + error <= form.largest) & (abs(step.slope) <= form.largest), error, np.inf
-            )
-            own += np.where(np.isin(step.slope, (-1, 0, 1)) | (low >= 0), 0, error)
-        self.add(step.nodes, ((left + right) / 2)[:, None], step.index[:, None], own)
-
-    def squash(self, step: Squash, extent: Array) -> None:
-        # Runtimes approximate these functions to a few units in the last place of 1.
-        roundings = 16 + len(step.index) * ("softmax" in step.kind)
-        own = Format.of(step.dtype).growth(roundings) * extent[step.nodes] + through_squash(step, self.total)
-        self.add(step.nodes, np.zeros((len(own), 1)), np.zeros((len(own), 1), np.int64), own)
+def _kink_error(step: Kinks, low: Array) -> Array:
+    if step.dtype is None:
+        return np.zeros_like(low)
+    form, product = Format.of(step.dtype), abs(step.slope) * np.maximum(-low, 0)
+    error = form.growth(2) * product + form.underflow * (1 + abs(step.slope) + abs(low))
+    error = np.where((product + error <= form.largest) & (abs(step.slope) <= form.largest), error, np.inf)
+    return np.where(np.isin(step.slope, (-1, 0, 1)) | (low >= 0), 0, error)
 
 
-def node_errors(tape: Tape, ranges: Box) -> Array:
-    """Per node, a bound on |computed − exact|, given exact ranges. All are inf if any can overflow."""
-    errors = _Errors(tape.size)
-    lower, upper = ranges[0].copy(), ranges[1].copy()  # widened as we go, to hold the computed values too
-    for step in tape.steps:
-        if isinstance(step, Affine):
-            known = lower[: step.nodes.start], upper[: step.nodes.start]
+def _curve_size(step: Curves, argument: Array, value: Array) -> Array:
+    """What a library's error in the curve is relative to. Runtimes approximate a gate to within its 1."""
+    match step.kind:
+        case "sigmoid" | "tanh":
+            return np.ones_like(value)
+        case "gelu" | "gelu_tanh" | "silu" | "mish" | "hardswish":
+            return argument
+        case "elu":
+            return step.alpha + value
+        case "softplus" | "log":
+            return 1 + value
+    return value
+
+
+def _curve_error(step: Curves, low: Array, high: Array) -> Array:
+    if step.dtype is None:
+        return np.zeros_like(low)
+    form, roundings = Format.of(step.dtype), SPELT_ROUNDINGS if step.spelt else CURVE_ROUNDINGS
+    size = _curve_size(step, magnitude(low, high), magnitude(*curve_range(step, low, high)))
+    error = form.growth(2 if step.kind == "square" else roundings) * size + roundings * form.underflow
+    if step.kind == "sqrt":  # a subnormal argument may be read as 0
+        error += math.sqrt(form.underflow)
+    else:
+        low, high = low - form.underflow, high + form.underflow
+    # Hardswish multiplies by up to 6 before it divides, and a spelling may scale its parts by 16 each.
+    headroom = 512 if step.spelt else 8 if step.kind == "hardswish" else 1
+    overflows = ~(headroom * size + error <= form.largest)
+    return np.where(overflows | may_be_undefined(step, low, high), math.inf, error)
+
+
+def _product_error(step: Products, low: Array, high: Array) -> Array:
+    form, factors = Format.of(step.dtype), magnitude(low, high)
+    error = form.unit * factors.prod(1) + form.underflow * (1 + factors.sum(1))
+    return np.where(factors.prod(1) + error <= form.largest, error, math.inf)
+
+
+def _norm_error(step: Norm, errors: Errors) -> Array:
+    """For a variance that is taken from centred values or by Welford's updates, not as E[x²] − E[x]².
+
+    With r the rsqrt and κ = growth·(1 + |mean|·r), centring moves a result by κ·(1 + reach) and the variance
+    by the share ρ = κ + κ². While ρ ≤ 1/2, r then moves by at most that share too.
+    """
+    form, count = Format.of(step.dtype), len(step.operands)
+    extent = magnitude(errors.lower[step.index], errors.upper[step.index])
+    mean, factor = extent[-2], errors.largest_factor(step)
+    flushed = 4 * count * form.underflow * (1 + step.weight) * (1 + factor) ** 2
+    kappa = form.growth(2 * count + CURVE_ROUNDINGS) * (1 + mean * factor) + flushed
+    rho = kappa + kappa**2
+    overflows = not (4 * ((extent[:-2] + mean) ** 2).sum() + step.eps) * max(step.weight, 1) <= form.largest
+    error = kappa * (1 + step.reach) * (1 + rho) + rho * step.reach
+    return np.full(count, error if rho <= 0.5 and not overflows else math.inf)
+
+
+def _fresh_error(step: Step, errors: Errors) -> Array:
+    """What the step adds to the error, given the ranges of its operands as computed."""
+    lower, upper = errors.lower[: step.nodes.start], errors.upper[: step.nodes.start]
+    match step:
+        case Sums():
             parts = blocks(step.weight, step.index, step.nodes.start)
-            own = np.concatenate([_sum_error(replace(step, weight=w, index=i), *known) for w, i in parts])
-            errors.add(step.nodes, step.weight, step.index, own)
-        elif isinstance(step, Kink):
-            errors.kink(step, lower, upper)
-        elif isinstance(step, Squash):
-            errors.squash(step, magnitude(lower, upper))
-        total = errors.total[step.nodes]
-        if not np.isfinite(total).all():
+            return np.concatenate(
+                [_sum_error(replace(step, weight=w, index=i), lower, upper) for w, i in parts]
+            )
+        case Kinks():
+            return _kink_error(step, lower[step.index])
+        case Curves():
+            return _curve_error(step, lower[step.index], upper[step.index])
+        case Products():
+            return _product_error(step, lower[step.index], upper[step.index])
+        case Norm():
+            return _norm_error(step, errors)
+    assert isinstance(step, Softmax)
+    size = (
+        1.0
+        if step.kind == "softmax"
+        else 2 * (upper[step.index].max() - lower[step.index].min()) + len(step.index)
+    )
+    return np.full(len(step.index), Format.of(step.dtype).growth(CURVE_ROUNDINGS + len(step.index)) * size)
+
+
+def _computed_range(step: Step, errors: Errors, fresh: Array) -> Box:
+    """Bounds on the step's nodes as computed. They keep a sign that rounding cannot change."""
+    low, high = step_range(step, errors.lower, errors.upper, curved=True)
+    least = np.full_like(low, -math.inf)
+    if isinstance(step, Sums) and step.dtype is not None:
+        form, count = Format.of(step.dtype), step.weight.shape[1] + step.roundings + 1
+        flushed = form.underflow * 2 * count * (1 + abs(step.weight).max())
+        sums = least_of_positive_sums(step, errors.lower, errors.upper)
+        if not (abs(step.weight[step.weight != 0]) < form.underflow / max(form.unit, TINY)).any():
+            least = np.where(sums >= 0, np.maximum(sums * (1 - form.growth(count)) - flushed, 0), least)
+    elif isinstance(step, Curves) and step.kind in NEVER_NEGATIVE:
+        least = np.minimum(low, 0)
+    return np.fmax(low - fresh, least), high + fresh
+
+
+def node_errors(tape: Tape, ranges: Box, rounded_weights: bool = False) -> Array:
+    """Per node, a bound on |computed − exact|, given exact ranges. All are inf if any can overflow.
+
+    With `rounded_weights`, exact means for any weights that round to the model's.
+    """
+    errors, curved = Errors(tape, ranges), tape.curved
+    for step in tape.steps:
+        if rounded_weights and isinstance(step, Sums):
+            step = replace(step, roundings=step.roundings + 2)
+        fresh = _fresh_error(step, errors)
+        errors.through(step, fresh)
+        if not errors.widen(step, _computed_range(step, errors, fresh) if curved else None):
             return np.full(tape.size, math.inf)
-        low, high = lower[step.nodes] - total, upper[step.nodes] + total
-        if isinstance(step, Kink):
-            low = np.where(step.slope <= 0, np.maximum(low, 0), low)
-        lower[step.nodes], upper[step.nodes] = low - 2.0**-51 * abs(low), high + 2.0**-51 * abs(high)
     return errors.total

@@ -8,28 +8,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import piecewise
-from .operands import PRODUCT, Call, Traced, numbers
+from . import patterns, piecewise, smooth
+from .operands import WAY_ROUND, Call, Traced, numbers
 from .tape import CONSTANT, ONE, Array, Ids, Unsupported
 
-WAY_ROUND = (
-    "which is not supported; replace it with ReLU, LeakyReLU, PReLU, abs, clamp or a linear layer and "
-    "retrain, or analyse the part of the model before it"
-)
 BY_VALUE = "picks elements by the input's values; use fixed positions, or nn.Embedding for a table"
 
 
 def _mul(call: Call, a: Any, b: Any) -> Ids:
+    if isinstance(a, Traced) and isinstance(b, Traced):
+        return smooth.multiply(call, call.ids(a), call.ids(b))
     return call.sum((b, a) if isinstance(a, Traced) else (a, b))
 
 
 def _div(call: Call, a: Any, b: Any, rounding_mode: str | None = None) -> Ids:
     if rounding_mode:
         raise Unsupported("divides with rounding, which jumps; use true division")
+    if isinstance(b, Traced):
+        return _mul(call, a, Traced(smooth.reciprocal(call, call.ids(b)), call.out.dtype))
     divisor = numbers(b)
     if not divisor.all():
         raise Unsupported("divides by zero; in a scaler, set the std of a constant column to 1")
     return call.tape.sum((1 / divisor, call.ids(a)), dtype=call.out.dtype, roundings=2)
+
+
+def _accumulate(combine: Callable[..., Ids]) -> Callable[..., Ids]:
+    """x + value·combine(a, b)."""
+
+    def rule(call: Call, x: Any, a: Any, b: Any, value: float = 1) -> Ids:
+        a = a if isinstance(a, Traced) or isinstance(b, Traced) else Traced(call.ids(a), call.out.dtype)
+        return call.sum((1, x), (value, Traced(combine(call, a, b), call.out.dtype)), roundings=1)
+
+    return rule
 
 
 def _clamp(call: Call, x: Any, low: Any = None, high: Any = None) -> Ids:
@@ -52,15 +62,13 @@ def _kink(call: Call, x: Any, slope: Any) -> Ids:
     return call.tape.kink(call.ids(x), numbers(slope), call.out.dtype)
 
 
-def _squash(kind: str) -> Callable[..., Ids]:
-    return lambda call, x: call.tape.squash(call.ids(x), kind, call.out.dtype, call.layer())
+def _largest(sign: int) -> Callable[..., Ids]:
+    """max or min over axes. With one argument they take all elements."""
 
-
-def _softmax(kind: str) -> Callable[..., Ids]:
-    def rule(call: Call, x: Traced, dim: int, half_to_float: bool) -> Ids:
-        if x.ids.ndim and x.ids.shape[dim] != x.ids.size:
-            raise Unsupported("must take one softmax over all outputs of a row; check its dim")
-        return _squash(kind)(call, x)
+    def rule(call: Call, x: Traced, dim: Any = None, *_: Any, **__: Any) -> Ids:
+        if isinstance(dim, Traced | Tensor):
+            return _extreme(sign)(call, x, dim)
+        return piecewise.largest(call.tape, call.gathered(x, dim), sign).reshape(call.out.shape)
 
     return rule
 
@@ -86,7 +94,7 @@ def _product(call: Call, ids: Ids, weight: Tensor, alpha: float, bias: Array, ro
     rows = []
     for row, shift in zip(ids, np.broadcast_to(bias, (len(ids), outputs)), strict=True):
         terms = np.empty((outputs, 1 + inputs))  # the only copy of what may be most of the model
-        torch.from_numpy(terms)[:, 1:].copy_(weight.detach().T).mul_(alpha)
+        torch.from_numpy(terms)[:, 1:].copy_(weight.detach().cpu().T).mul_(alpha)
         terms[:, 0] = shift
         rows.append(call.tape.affine(np.append(ONE, row), terms, call.out.dtype, roundings))
     return np.stack(rows)
@@ -104,7 +112,13 @@ def _addmm(call: Call, c: Any, a: Any, b: Any, beta: float = 1, alpha: float = 1
         return call.sum((alpha, product), (beta, c))
     bias, roundings = np.atleast_2d(beta * numbers(c)), 0 if alpha == beta == 1 else 2
     if isinstance(a, Traced) and isinstance(b, Traced):
-        raise Unsupported(PRODUCT)
+        products = call.tape.product(a.ids[:, None], b.ids.T, call.out.dtype)
+        index = np.concatenate([np.full((*products.shape[:2], 1), ONE), products], -1)
+        weight = np.full(index.shape, alpha, np.float64)
+        weight[..., 0] = bias
+        return call.tape.affine(
+            index, weight, call.out.dtype, roundings + _coarse_roundings(call.out, "matmul")
+        )
     if isinstance(a, Traced):
         return _product(call, a.ids, b, alpha, bias, roundings)
     if isinstance(b, Traced):
@@ -124,8 +138,7 @@ def _mv(call: Call, a: Any, b: Any) -> Ids:
 
 def _reduction(mean: bool) -> Callable[..., Ids]:
     def rule(call: Call, x: Traced, dim: Sequence[int] | None = None, *_: Any, **__: Any) -> Ids:
-        axes = list(dim or range(x.ids.ndim))
-        ids = np.moveaxis(call.ids(x), axes, range(-len(axes), 0)).reshape(*call.out.shape, -1)
+        ids = call.gathered(x, dim).reshape(*call.out.shape, -1)
         weight = np.full(ids.shape[-1], 1 / ids.shape[-1] if mean else 1.0)
         return call.tape.affine(ids, weight, call.out.dtype, roundings=2 * mean)
 
@@ -169,16 +182,33 @@ def _convolution(call: Call, x: Any, weight: Any, bias: Any, *geometry: Any) -> 
     return ids.reshape(call.out.shape)
 
 
+def _windows(call: Call, x: Traced, axes: int, *options: Any, **named: Any) -> tuple[Ids, Array]:
+    """The nodes in each window of a pooling, and their weights. Short windows are filled up with weight 0."""
+    # The operator's response to unit images gives its windows and divisors, whatever the options.
+    area = math.prod(x.ids.shape[-axes:])
+    call.tape.make_room(area * area)
+    units = torch.eye(area, dtype=torch.float64, device="cpu").reshape(area, 1, *x.ids.shape[-axes:])
+    response = call.operator(units, *options, **named)
+    matrix = (response if isinstance(response, Tensor) else response[0]).reshape(area, -1).T.numpy()
+    window = np.argsort(matrix == 0, axis=1, kind="stable")[:, : np.count_nonzero(matrix, 1).max()]
+    return x.ids.reshape(-1, area)[:, window], np.take_along_axis(matrix, window, 1)
+
+
 def _average_pool(axes: int) -> Callable[..., Ids]:
     def rule(call: Call, x: Traced, *options: Any, **named: Any) -> Ids:
-        # The operator's response to unit images gives its windows and divisors, whatever the options.
-        area = math.prod(x.ids.shape[-axes:])
-        call.tape.make_room(area * area)
-        units = torch.eye(area, dtype=torch.float64, device="cpu").reshape(area, 1, *x.ids.shape[-axes:])
-        matrix = call.operator(units, *options, **named).reshape(area, -1).T.numpy()
-        window = np.argsort(matrix == 0, axis=1, kind="stable")[:, : np.count_nonzero(matrix, 1).max()]
-        index, weight = x.ids.reshape(-1, area)[:, window], np.take_along_axis(matrix, window, 1)
+        index, weight = _windows(call, x, axes, *options, **named)
         return call.tape.affine(index, weight, call.out.dtype, roundings=3).reshape(call.out.shape)
+
+    return rule
+
+
+def _max_pool(axes: int) -> Callable[..., Ids]:
+    def rule(call: Call, x: Traced, *options: Any, **named: Any) -> Ids:
+        index, weight = _windows(call, x, axes, *options, **named)
+        if (weight < 0).any():
+            raise Unsupported("has a window that holds only padding; use less padding or dilation")
+        index = np.where(weight > 0, index, index[..., :1])
+        return piecewise.largest(call.tape, index).reshape(call.out.shape)
 
     return rule
 
@@ -240,10 +270,32 @@ def _index_put(call: Call, x: Any, indices: list[Any], values: Any, accumulate: 
     return _move(0, 2)(call, x, indices, values)
 
 
-# Questions about the input whose answer is no throughout the domain.
-PREDICATES: dict[str, Callable[..., Ids]] = {"lt": _less, "isnan": _not_finite, "isinf": _not_finite}
+def _greater(call: Call, x: Any, other: Any) -> Ids:
+    """Exporters spell the threshold of a Softplus with it."""
+    complaint = f"compares values that depend on the input, {WAY_ROUND}"
+    if not isinstance(x, Traced) or isinstance(other, Traced) or numbers(other).size != 1:
+        raise Unsupported(complaint)
+    return call.tape.fragment(x.ids, f"{call.layer()} {complaint}", "gt", numbers(other).item())
 
-RULES: dict[str, Callable[..., Ids]] = {
+
+def _where(call: Call, condition: Any, a: Any, b: Any) -> Ids:
+    if all(isinstance(x, Traced) for x in (condition, a, b)):
+        ids = np.broadcast_arrays(condition.ids, call.ids(a), call.ids(b))
+        if (found := patterns.softplus_with_threshold(call, *ids)) is not None:
+            return found
+    return _move(1, 2)(call, condition, a, b)
+
+
+# Questions about the input. Their answer is no throughout the domain, or they are part of a pattern.
+PREDICATES: dict[str, Callable[..., Ids]] = {
+    "lt": _less,
+    "gt": _greater,
+    "isnan": _not_finite,
+    "isinf": _not_finite,
+}
+
+# A rule gives the nodes of the operator's first result, or a tuple for its first few.
+RULES: dict[str, Callable[..., Ids | tuple[Ids, ...]]] = {
     "add": lambda call, a, b, alpha=1: call.sum((1, a), (alpha, b)),
     "sub": lambda call, a, b, alpha=1: call.sum((1, a), (-alpha, b)),
     "rsub": lambda call, a, b, alpha=1: call.sum((-alpha, a), (1, b)),
@@ -277,10 +329,16 @@ RULES: dict[str, Callable[..., Ids]] = {
     "maximum": _extreme(1),
     "minimum": _extreme(-1),
     "hardtanh": lambda call, x, low=-1, high=1: _clamp(call, x, low, high),
-    "sigmoid": _squash("sigmoid"),
-    "tanh": _squash("tanh"),
-    "_softmax": _softmax("softmax"),
-    "_log_softmax": _softmax("log_softmax"),
+    **dict.fromkeys(["amax", "max"], _largest(1)),
+    **dict.fromkeys(["amin", "min"], _largest(-1)),
+    **{f"max_pool{n}d{suffix}": _max_pool(n) for n in (2, 3) for suffix in ("", "_with_indices")},
+    **{f"adaptive_max_pool{n}d": _max_pool(n) for n in (2, 3)},
+    "hardsigmoid": lambda call, x: call.tape.sum(
+        (1 / 6, _clamp(call, x, -3, 3)), (0.5, ONE), dtype=call.out.dtype, roundings=4
+    ),
+    "addcmul": _accumulate(_mul),
+    "addcdiv": _accumulate(_div),
+    **smooth.RULES,
     **PREDICATES,
     "nan_to_num": lambda call, x, *_, **__: x.ids,
     "embedding": _embedding,
@@ -295,7 +353,7 @@ RULES: dict[str, Callable[..., Ids]] = {
     "scatter": lambda call, x, dim, index, values: _move(0, 3)(call, x, dim, index, values),
     "slice_scatter": _move(0, 1),
     "select_scatter": _move(0, 1),
-    "where": _move(1, 2),
+    "where": _where,
     "masked_fill": _move(0, 2),
     **dict.fromkeys(["cat", "stack", "index_select", "gather", "flip", "roll", "repeat"], _move(0)),
     **{f"{kind}_pad{n}d": _move(0) for kind in ("reflection", "replication") for n in (1, 2, 3)},

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .tape import ONE, ZERO, Affine, Array, Ids, weighted
+from .tape import ONE, ZERO, Array, Ids, Sums, weighted
 
 
 def _inexact_factors(values: Array) -> Array:
@@ -28,13 +28,13 @@ class Scalers:
         terms[:, 1:] *= self.scale[index]
         return terms, np.column_stack([np.full(len(index), ONE), self.base[index]])
 
-    def _may_round(self, step: Affine) -> Array:
+    def _may_round(self, step: Sums) -> Array:
         """Per row, whether expanding it adds two numbers or multiplies two other than 0 and ±1."""
         factors = _inexact_factors(self.scale[step.index]) | _inexact_factors(self.shift[step.index])
         constants = np.count_nonzero((step.weight != 0) & (self.shift[step.index] != 0), 1)
         return (constants > 1) | (_inexact_factors(step.weight) & factors).any(1)
 
-    def absorb(self, step: Affine, variable: Array) -> tuple[Affine, Array | bool]:
+    def absorb(self, step: Sums, variable: Array) -> tuple[Sums, Array | bool]:
         """The step without held nodes, and which of its rows were rounded on the way.
 
         Its own nodes become held if each row reads at most one node, which is a `variable`.

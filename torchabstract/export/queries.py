@@ -18,9 +18,10 @@ from ..arguments import amount
 from ..domain import Domain
 from ..errors import ArgumentError
 from ..network import Network
-from ..passes.networks import combine_outputs, difference_network, other_columns, pure_relu
+from ..passes.networks import difference_network
 from ..passes.rewrite import selected_columns
 from ..question import output_rows
+from ..rewrites import combine_outputs, other_columns, pure_relu, require_piecewise_linear
 from .onnx_file import network_bytes
 from .twin import twin_network
 
@@ -44,6 +45,7 @@ def network_queries(
     threshold = amount("threshold", threshold)
     if not columns:
         raise ArgumentError("no input is chosen; give at least one name or position")
+    require_piecewise_linear("a VNN-LIB export", network)
     network, outer = combine_outputs(pure_relu(network), rows), domain.outward(network.dtype)
     varied, kept = list(columns), other_columns(len(domain), columns)
     about = (

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..domain import Domain
 from ..network import Layer, Network
+from ..rewrites import require_piecewise_linear
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class Twin:
 
 def twin_network(network: Network, domain: Domain, columns: Sequence[int]) -> Twin:
     """The twin of a network's logits for x, x' that differ only on `columns`."""
+    require_piecewise_linear("the twin network", network)
     varied, n = list(columns), network.n_inputs
     low, high, step = domain.lower[varied], domain.upper[varied], domain.step[varied]
     identity = torch.eye(n + len(varied), dtype=torch.float64, device="cpu")

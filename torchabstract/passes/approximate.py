@@ -7,8 +7,9 @@ from torch import fx, nn
 
 from ..domain import Domain
 from ..question import output_rows
+from ..rewrites import combine_outputs
 from . import graph
-from .networks import combine_outputs, difference_network
+from .networks import difference_network
 from .rewrite import color, remove_inputs, selected_columns, split
 
 

@@ -11,7 +11,7 @@ from .. import capture
 from ..domain import Domain
 from ..errors import ModelError
 from ..network import Layer, Network
-from .networks import pure_relu
+from ..rewrites import pure_relu, require_piecewise_linear
 
 _ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
 
@@ -36,11 +36,12 @@ class Stage:
 
 def read(model: nn.Module, domain: Domain | None, logits: bool) -> tuple[Network, torch.device]:
     """The model as a pure ReLU network, and its device."""
-    lowered = capture.lower(model, domain, logits=logits)
+    lowered = capture.lower(model, domain, logits=logits, mixed_head=not logits)
     if lowered.network.head and lowered.network.head.kind == "softmax":
         raise ModelError(
             "the abstraction cannot bound the model's final softmax; pass logits=True to leave it off"
         )
+    require_piecewise_linear("the abstraction", lowered.network)
     return pure_relu(lowered.network), lowered.device
 
 

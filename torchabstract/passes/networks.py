@@ -1,37 +1,12 @@
-"""The rewrites that the passes, the exports and the solvers share, on a Network instead of a graph."""
+"""The difference network, on a Network instead of a graph, for the passes, the exports and the solvers."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from ..network import Head, Layer, Network
-
-
-def pure_relu(network: Network) -> Network:
-    """The same function with every hidden neuron a ReLU: another slope becomes relu(z) − slope·relu(−z)."""
-    layers = list(network.layers)
-    for depth in range(len(layers) - 1):
-        layer, following = layers[depth : depth + 2]
-        leaky = layer.slope != 0
-        weight, bias = (torch.cat([part, -part[leaky]]) for part in (layer.weight, layer.bias))
-        layers[depth] = Layer.relu(weight, bias)
-        mirrored = -following.weight[:, leaky] * layer.slope[leaky]
-        layers[depth + 1] = replace(following, weight=torch.cat([following.weight, mirrored], 1))
-    return replace(network, layers=tuple(layers))
-
-
-def combine_outputs(network: Network, rows: Tensor) -> Network:
-    """The network of rows @ network(x)."""
-    if head := network.head:
-        return replace(network, head=Head(head.kind, rows @ head.weight, rows @ head.bias))
-    *hidden, last = network.layers
-    return replace(network, layers=(*hidden, Layer.affine(rows @ last.weight, rows @ last.bias)))
-
-
-def other_columns(count: int, columns: Sequence[int]) -> list[int]:
-    return sorted(set(range(count)) - set(columns))
+from ..rewrites import combine_outputs, other_columns
 
 
 def fixed_inputs(weight: Tensor, high: Tensor, low: Tensor) -> Tensor:

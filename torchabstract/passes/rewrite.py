@@ -10,9 +10,10 @@ from ..domain import Domain, checked_domain
 from ..errors import ArgumentError, ModelError
 from ..precision import round_down, round_up
 from ..question import output_rows
+from ..rewrites import other_columns
 from . import coloring, graph
 from .graph import Color, Stage
-from .networks import fixed_inputs, other_columns
+from .networks import fixed_inputs
 
 
 @torch.inference_mode(False)

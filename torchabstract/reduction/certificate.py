@@ -9,9 +9,9 @@ from ..domain import Domain
 from ..errors import Error, FileError
 from ..files import write_atomically
 from ..messages import quote
-from ..passes.networks import other_columns
 from ..reading import FilePath, read_json
 from ..report.json_format import amount, field, items, numbers
+from ..rewrites import other_columns
 from ..text import json_text
 
 FORMAT = "torchabstract.certificate"

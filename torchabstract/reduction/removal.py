@@ -19,8 +19,8 @@ from ..analysis.study import Study
 from ..capture import fingerprint, lower, to_module
 from ..domain import Domain
 from ..network import UNIT, Head, Layer, Network
-from ..passes.networks import combine_outputs, other_columns, pure_relu
 from ..question import Answer, Question, Stop, output_rows
+from ..rewrites import combine_outputs, other_columns, pure_relu
 from .choice import Choice, with_shift_inputs
 from .folding import Masks, Ranges, deviation, fold, needed, rounded
 

@@ -14,9 +14,9 @@ from torch import Tensor
 from .. import search
 from ..domain import Domain
 from ..network import TINY, UNIT, Network
-from ..passes.networks import combine_outputs, difference_network, other_columns, pure_relu
+from ..passes.networks import difference_network
 from ..question import Answer, Question, Status, Stop
-from .scope import require_piecewise_linear
+from ..rewrites import combine_outputs, other_columns, pure_relu, require_piecewise_linear
 from .turns import first_answers, improve_all, in_turns
 
 

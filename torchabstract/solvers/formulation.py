@@ -10,8 +10,8 @@ from torch import Tensor
 from ..domain import Domain
 from ..network import Layer, Network
 from ..question import Question
+from ..rewrites import require_piecewise_linear
 from .program import Builder, Expressions, MixedIntegerProgram
-from .scope import require_piecewise_linear
 
 Bounds = list[tuple[Tensor, Tensor]]
 """For each layer, lower and upper of shape (3, width): z, z' and δ = z − z'."""

@@ -68,7 +68,7 @@ def _loaded_weights(model: Any, *, logits: bool) -> Weights:
         raise ModelError(f"the model uses {curves[0]}; {ONLY_CHAINS}")
     if network.head:
         raise ModelError(f"the model ends in a {network.head.kind}; leave it off with logits=True (--logits)")
-    if lowered.drift.any() or any(layer.slope.any() for layer in network.layers[:-1]):
+    if network.curves or lowered.drift.any() or any(layer.slope.any() for layer in network.layers[:-1]):
         raise ModelError(
             "the model has a scaler, a normalisation, a skip connection or an activation other than ReLU; "
             + ONLY_CHAINS
