@@ -6,6 +6,7 @@ from .analysis.impact import impact as impact
 from .analysis.significance import insignificant as insignificant
 from .capture import load as load
 from .capture import trace as trace
+from .domain import Constraint as Constraint
 from .domain import Domain as Domain
 from .domain import OneHot as OneHot
 from .errors import ArgumentError as ArgumentError

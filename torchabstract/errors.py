@@ -13,6 +13,10 @@ class DomainError(Error):
     """The domain is empty, not finite, ambiguous or does not fit the model."""
 
 
+class EmptyRegion(DomainError):
+    """No point meets all that the domain asks."""
+
+
 class ArgumentError(Error):
     """An argument is out of range or names something that does not exist."""
 

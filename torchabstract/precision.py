@@ -26,3 +26,11 @@ def spacing(size: Tensor, dtype: torch.dtype) -> Tensor:
         return torch.ones_like(size)
     info = torch.finfo(dtype)
     return info.eps * size.clamp(min=info.tiny)
+
+
+def summing_error(terms: int) -> float:
+    """A bound on the error of a float64 sum of products, in any order, as a share of Σ|product|.
+
+    It is twice the textbook bound, which also pays for the few operations that apply it.
+    """
+    return (terms + 4) * 2.0**-52

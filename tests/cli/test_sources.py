@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 from click.testing import CliRunner
 
 import torchabstract as ta
@@ -90,3 +91,30 @@ def test_names_with_separators_and_controls():
     result = run("plain.onnx --domain domain.json --inputs a,b --inputs c+d,1,3")
     assert [entry["columns"] for entry in json.loads(result.stdout)["inputs"]] == [[0], [1], [2], [3]]
     assert r"\x1b]0;x\x07" in result.stderr and "\x07" not in result.stderr
+
+
+def test_constraints_and_unions():
+    EXPECTED.replace(upper=[1, 3, 4, 1]).save("low.json")
+    EXPECTED.replace(lower=[1.5, 0, 0, 0]).save("high.json")
+    result = run("named.onnx --domain low.json --domain high.json --constraint 0.5<=2*a-b+1<=c")
+    x = torch.cartesian_prod(*(torch.arange(0, end + 0.1, 0.25) for end in (2, 3, 4)), torch.zeros(1))
+    a, b, c, _ = x.T
+    expected = ((a <= 1) | (a >= 1.5)) & (2 * a - b + 1 >= 0.5) & (2 * a - b + 1 <= c)
+    assert torch.equal(domain_of(result).contains(x), expected) and "one of 2 parts" in result.stderr
+
+
+@pytest.mark.parametrize("text", ["a<b", "a<=", "2a<=1", "a*b<=1", "ab<=1", "a"])
+def test_a_constraint_that_cannot_be_read(text):
+    result = run(f"named.onnx --bounds 0 1 --constraint {text}")
+    assert result.exit_code == 2 and "cannot be read" in result.stderr
+
+
+def test_a_table_with_labels_and_a_shape():
+    rows = "".join(f"{i},{i * i},{'SML'[i % 3]},{i % 2}\n" for i in range(20))
+    Path("data.csv").write_text("a,b,c,d\n" + rows)
+    assert "--category" in run("named.onnx --data data.csv").stderr
+    found = domain_of(run("named.onnx --data data.csv --category c=S,M,L --shape correlated --coverage 0.9"))
+    assert found == ta.Domain.from_data(
+        "data.csv", categories={"c": [*"SML"]}, shape="correlated", coverage=0.9
+    )
+    assert found.ellipsoid.columns == (0, 1)

@@ -31,8 +31,8 @@ def test_tensors_arrays_and_frames():
     frame = pd.DataFrame(ROWS, columns=NAMES).astype({"on": bool}).assign(label=list("abc"))
     assert ta.Domain.from_data(frame, target="label") == EXPECTED
     assert ta.Domain.from_data(frame, columns=["on", "age"]) == EXPECTED.subset([2, 0])
-    with pytest.raises(ta.DomainError, match="'label'.*not numbers"):
-        ta.Domain.from_data(frame)
+    with pytest.raises(ta.DomainError, match="'label' in row 3 of the data is 'c', not a number"):
+        ta.Domain.from_data(frame.assign(label=[1, 2.5, "c"]))
     with pytest.raises(ta.DomainError, match="position and another's name"):
         ta.Domain.from_data(pd.DataFrame(ROWS, columns=[1, 2, 3]), target=1)
     assert len(ta.Domain.from_data(torch.zeros(5, 1, 4, 4))) == 16
@@ -159,6 +159,15 @@ def test_doubt_is_an_error_that_an_option_settles(read, content, message, option
 def test_csv_refusals_name_the_place(read, content, options, message):
     with pytest.raises(ta.DomainError, match=message):
         read(content, **options)
+
+
+@pytest.mark.parametrize("name", ["target", "Label", "class"])
+def test_an_outcome_column_is_no_input_by_default(read, name):
+    content = f"id,a,{name}\n1,0.5,3\n2,0.7,4\n"
+    with pytest.raises(ta.DomainError, match=f"'{name}' looks like the outcome"):
+        read(content, target="id")
+    assert read(content, target=["id", name]).names == ("a",)
+    assert read(content, columns=["a", name]).names == ("a", name)
 
 
 def test_the_decimal_mark_may_show_only_far_down_a_long_file(read):

@@ -1,6 +1,7 @@
 import gzip
 
 import pytest
+import torch
 
 import torchabstract as ta
 from tests.corpus import CORPUS, needs_corpus
@@ -31,14 +32,14 @@ def test_json(load, encoding):
 @pytest.mark.parametrize(
     ("item", "message"),
     [
-        ('"lower": 0', "'a' has no \"upper\""),
+        ('"lower": 0', "missing required field `upper`.*'a'"),
         ('"lower": 0, "uper": 1', "did you mean 'upper'"),
-        ('"lower": 0, "upper": "1,5"', "without quotes"),
-        ('"lower": 0, "upper": true', "give a number"),
+        ('"lower": 0, "upper": "1,5"', r"got `str` at `inputs\[0\].upper` \('a'\)"),
+        ('"lower": 0, "upper": true', "got `bool`"),
         ('"lower": 0, "upper": 1, "upper": 2', "'upper' twice"),
         ('"lower": 0, "upper": NaN', "finite"),
-        ('"lower": 0, "upper": 1' + "0" * 400, "finite"),
-        ('"lower": 0, "upper": 1, "type": "int"', '"real" or "integer"'),
+        ('"lower": 0, "upper": 1' + "0" * 400, "out of range"),
+        ('"lower": 0, "upper": 1, "type": "int"', "'int' at.*type"),
         ('"lower": 0, "upper": 1,', "not valid JSON.*line 1"),
     ],
 )
@@ -69,6 +70,9 @@ def test_unreadable_and_oversized_files(load, tmp_path):
         "(assert (>= 1 X_0 -.5)) (assert (or (<= Y_0 3) (not (>= (* 2 Y_0) 1)))) (check-sat)",
         "(assert (or (and (<= -0.5 X_0 1) (<= Y_0 0)) (and (<= -0.5 X_0 1) (>= Y_0 X_1))))",
         "(assert (or (<= 0 X_0 0.5) (<= -0.5 X_0 1)))",
+        "(assert (<= (* -2.0 X_0) 1.0)) (assert (<= (- (/ X_0 10) 0.1) 0))",
+        '(set-info :source "a; b) ""c"" (") (set-info :note |d;\n)|) (assert (<= -0.5 X_0 1))',
+        "(assert (<= -0.5 X_0 1)) (assert (or (<= X_0 -7) (and (>= X_0 -1) (<= Y_0 0))))",
         "(assert (< -0.5 X_0 1)) (assert (or (<= X_0 0) (<= Y_0 0)))",
     ],
 )
@@ -88,12 +92,12 @@ def test_vnnlib_orders_inputs_by_number_and_reads_integers(load):
 @pytest.mark.parametrize(
     ("asserts", "message"),
     [
-        ("(assert (or (<= 0 X_0 1) (<= 2 X_0 3)))", "line 3.*union of 2 boxes"),
-        ("(assert (<= 0 X_0 9)) (assert (or (<= X_0 1) (>= X_1 2.5)))", "union of 2 boxes"),
-        ("(assert (<= 0 X_0 9)) (assert (<= X_0 X_1))", "not a box"),
-        ("(assert (<= 0 X_0 9)) (assert (<= (+ X_0 X_1) 3))", "not a box"),
-        ("(assert (<= 0 X_0 9)) (assert (not (<= X_0 3)))", "not a box"),
-        ("(assert (<= 0 X_0 9)) (assert (not (and (<= X_0 3) (<= 2 1))))", "not a box"),
+        ("(assert (<= 0 X_0 9)) (assert (<= (* X_0 X_1) 3))", "line 3.*not linear"),
+        ("(assert (<= 0 X_0 9)) (assert (<= (/ X_0 0) 3))", "divides by 0"),
+        ("(assert (<= 0 X_0 9)) (assert (<= (+ X_0 X_1) 1))", "region is empty"),
+        ("(assert (or " + " ".join(f"(= X_0 {i})" for i in range(65)) + "))", "limit of 64"),
+        ("(assert (<= 0 X_0 9)) (assert (not (<= X_0 3)))", "cannot read"),
+        ("(assert (<= 0 X_0 9)) (assert (not (and (<= X_0 3) (<= 2 1))))", "cannot read"),
         ("(assert (<= 0 X_0))", "X_0 has no finite upper bound"),
         ("(assert (<= 1 X_0 0))", "lower is above upper"),
         ("(assert (<= 0 X_0 1,5))", "'1,5' is neither a number"),
@@ -119,5 +123,51 @@ def test_corpus_properties():
     assert domain.lower.tolist() == pytest.approx(expected.lower.tolist(), rel=1e-6)
     assert domain.upper.tolist() == pytest.approx(expected.upper.tolist(), rel=1e-6)
     assert len(ta.Domain.load(CORPUS / "files/gcas_0.vnnlib")) == 14
-    with pytest.raises(ta.DomainError, match="union of 2 boxes"):
-        ta.Domain.load(CORPUS / "files/prop_6.vnnlib")
+    assert len(ta.Domain.load(CORPUS / "files/prop_6.vnnlib").parts) == 2
+
+
+@pytest.mark.parametrize(
+    ("asserts", "holds"),
+    [
+        ("(assert (or (<= X_0 1) (>= X_1 2.5)))", lambda a, b: (a <= 1) | (b >= 2.5)),
+        ("(assert (<= X_0 X_1))", lambda a, b: a <= b),
+        ("(assert (<= (+ (* -1.5 X_1) X_0) -1.0))", lambda a, b: a - 1.5 * b <= -1),
+        (
+            "(assert (or (<= X_0 2) (>= X_0 (* 2 X_1)))) (assert (or (<= X_1 2.5) (>= (- X_0 X_1 1) 2)))",
+            lambda a, b: ((a <= 2) | (a >= 2 * b)) & ((b <= 2.5) | (a - b >= 3)),
+        ),
+    ],
+)
+def test_vnnlib_regions(load, asserts, holds):
+    domain = load(DECLARED + SECOND + "(assert (<= 0 X_0 9))" + asserts, "p.vnnlib")
+    grid = torch.cartesian_prod(torch.arange(73) / 8, 2 + torch.arange(9) / 8)
+    assert torch.equal(domain.contains(grid), holds(*grid.T))
+
+
+def test_vnnlib_scaled_and_strict_limits_on_integers(load):
+    text = """(declare-const X_0 Int) (declare-const X_1 Int)
+    (assert (<= 0 (* 0.1 X_0) 0.3)) (assert (<= 0 X_1 3)) (assert (< (* 0.5 X_0) X_1))"""
+    grid = torch.cartesian_prod(torch.arange(4), torch.arange(4))
+    assert torch.equal(load(text, "p.vnnlib").contains(grid), grid[:, 0] < 2 * grid[:, 1])
+
+
+def test_a_plain_box_is_written_as_the_first_version_was():
+    first = {
+        "inputs": [
+            {"name": "dose", "lower": 0.0, "upper": 2.5, "type": "real", "step": 0.5},
+            {"name": "town", "lower": 0, "upper": 1, "type": "integer"},
+        ],
+        "one_hot": {"home": {"columns": [1], "at_most_one": True}},
+    }
+    assert ta.Domain.from_dict(first).to_dict() == first
+    with pytest.raises(ta.DomainError, match="version 3"):
+        ta.Domain.from_dict(first | {"version": 3})
+
+
+def test_a_union_written_by_hand(load):
+    text = """{"version": 2,
+      "inputs": [{"name": "a", "lower": 0, "upper": 9}, {"name": "b", "lower": 0, "upper": 9}],
+      "constraints": [{"weights": {"a": 1, "b": 1}, "upper": 12, "comment": "holds in both parts"}],
+      "union": [{"ranges": {"a": [0, 1]}}, {"constraints": [{"weights": {"a": 1, "b": -1}, "lower": 2}]}]}"""
+    inside = load(text).contains([[1, 9], [7, 5], [8, 5], [5, 5]])
+    assert inside.tolist() == [True, True, False, False]

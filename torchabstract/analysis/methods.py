@@ -33,6 +33,7 @@ class Method:
         if self.is_search:
             return
         require_piecewise_linear(f"method {self.name!r}", network)
+        domain.require_box(f"method {self.name!r}")
         if network.head:
             raise ArgumentError(
                 f"method {self.name!r} cannot bound a final {network.head.kind}; use method='search', or "

@@ -169,6 +169,7 @@ def lower(
     """
     if domain is not None:
         _require_same_order(getattr(model, "input_names", None), checked_domain(domain))
+        domain.require_codes()
     typical = (domain.lower.numpy(), domain.upper.numpy()) if domain is not None and balance else None
     with borrowed(model):
         signature, folded = read(model, domain, typical=typical, mixed_head=mixed_head)

@@ -95,7 +95,14 @@ html = click.option(  # html_path: str | None
 )
 
 _DOMAIN = [
-    click.option("--domain", "file", metavar="FILE", type=InputFile(), help="Ranges from JSON or VNN-LIB."),
+    click.option(
+        "--domain",
+        "files",
+        metavar="FILE",
+        type=InputFile(),
+        multiple=True,
+        help="A region from JSON or VNN-LIB; repeat it for a union.",
+    ),
     click.option("--data", metavar="CSV", type=InputFile(), help="Ranges from the columns of a table."),
     click.option("--bounds", metavar="LO HI", type=float, nargs=2, help="One range for every input."),
     click.option(
@@ -112,6 +119,21 @@ _DOMAIN = [
     click.option(
         "--at-most-one", metavar="NAME=LIST", multiple=True, help="Inputs of which one or none is 1."
     ),
+    click.option("--no-one-hot", is_flag=True, help="Do not look for one-hot groups in the table."),
+    click.option(
+        "--category",
+        metavar="NAME[=LABELS]",
+        multiple=True,
+        help="An input's labels, in the order of their codes.",
+    ),
+    click.option("--constraint", metavar="TEXT", multiple=True, help='A linear limit, as in "dew <= temp".'),
+    click.option(
+        "--shape", type=click.Choice(["box", "correlated"]), help="The table's region.  [default: box]"
+    ),
+    click.option(
+        "--coverage", metavar="SHARE", type=float, help="Size the region to hold this share of fresh rows."
+    ),
+    click.option("--margin", metavar="SHARE", type=float, help="Widen the table's ranges by this share."),
     click.option("--step", metavar="[LIST=]SIZE", multiple=True, help="Limit how far inputs may change."),
 ]
 

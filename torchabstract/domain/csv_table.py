@@ -1,14 +1,17 @@
 """A table in a CSV file, as spreadsheets and people save one."""
 
+import math
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from itertools import islice, tee
 
 import numpy as np
 
 from ..errors import ArgumentError, DomainError
 from ..messages import quote
-from ..reading import FilePath, read_text
+from ..reading import MAX_BYTES, FilePath, read_lines
+from .categories import BadCell, Coder
 from .cells import MARKS, is_number, number, numbers
 from .layout import HEADER_HINT, Row, find_layout, rows
 
@@ -18,15 +21,18 @@ _DECIMAL_HINT = 'say which is the decimal mark with --decimal (decimal="." or ",
 
 
 class CsvTable:
-    def __init__(self, path: FilePath, header: int | None, decimal: str | None, encoding: str | None) -> None:
+    def __init__(
+        self, path: FilePath, header: int | None, decimal: str | None, encoding: str | None, streamed: bool
+    ) -> None:
         if decimal not in (None, *MARKS):
             raise ArgumentError(f'decimal is {quote(decimal)}; give "." or ","')
         if header is not None and (type(header) is not int or not 0 <= header < 10**6):
             raise ArgumentError(f"header is {quote(header)}; give the header's line number, or 0 for none")
         self._path, self._marks = path, (decimal,) if decimal else MARKS
-        self._text = read_text(path, encoding=encoding, fix="save it as CSV UTF-8, or give --encoding")
+        limit, fix = math.inf if streamed else MAX_BYTES, "save it as CSV UTF-8, or give --encoding"
+        (self._lines,) = tee(read_lines(path, limit, encoding=encoding, fix=fix), 1)  # a copy reads ahead
         try:
-            self._layout = layout = find_layout(self._text, header, decimal)
+            self._layout = layout = find_layout(lambda: copy(self._lines), header, decimal)
         except DomainError as error:
             raise DomainError(f"{path}: {error}") from error
         self.width = len(layout.used)
@@ -34,38 +40,55 @@ class CsvTable:
         if self.header:
             self.header[0] = self.header[0].removeprefix("# ")  # as numpy.savetxt writes a header
 
-    def values(self, columns: Sequence[int]) -> np.ndarray:
-        """(rows, len(columns)). The decimal mark is the one under which all those cells are numbers."""
+    def labels(self, column: int) -> tuple[()] | None:
+        return () if self._layout.used[column] in self._layout.text else None
+
+    def chunks(self, columns: Sequence[int], coders: Mapping[int, Coder]) -> Iterator[np.ndarray]:
+        """The file is read once. The decimal mark is the one under which all the number cells are numbers."""
         try:
-            return self._values(columns)
+            yield from self._chunks(columns, coders)
         except DomainError as error:
             raise DomainError(f"{self._path}: {error}") from error
 
-    def _values(self, columns: Sequence[int]) -> np.ndarray:
-        picked = [self._layout.used[column] for column in columns]
-        readings: dict[str, list[np.ndarray]] = {mark: [] for mark in self._marks}
+    def _chunks(self, columns: Sequence[int], coders: Mapping[int, Coder]) -> Iterator[np.ndarray]:
+        numeric = [column for column in columns if column not in coders]
+        picked, is_numeric = [self._layout.used[column] for column in numeric], np.isin(columns, numeric)
+        # Chunks are held back while it is open which of two marks they have.
+        held: dict[str, list[np.ndarray]] = {mark: [] for mark in self._marks}
         doubt = None
         body = self._body()
         while chunk := list(islice(body, _CHUNK // self.width + 1)):
             cells = [row[i] for _, row in chunk for i in picked]
-            parts = {mark: part for mark in readings if (part := numbers(cells, mark)) is not None}
+            parts = {mark: part for mark in held if (part := numbers(cells, mark)) is not None}
             if not parts:
-                raise self._bad_cell(chunk, columns, next(iter(readings)))
-            if len(parts) == 2 and not doubt:
-                doubt = self._doubt(chunk, columns, np.flatnonzero(parts["."] != parts[","]))
-                parts[","] = parts[","] if doubt or "." in "".join(cells) else parts["."]  # one copy will do
-            readings = {mark: [*readings[mark], part] for mark, part in parts.items()}
-        if len(readings) == 2 and doubt:
+                raise self._bad_cell(chunk, numeric, next(iter(held)))
+            differing = np.flatnonzero(parts["."] != parts[","]) if len(parts) == 2 else np.empty(0)
+            doubt = doubt or self._doubt(chunk, numeric, differing)
+            coded = np.empty((len(chunk), len(columns)))
+            for i in np.flatnonzero(~is_numeric).tolist():
+                coded[:, i] = self._codes(chunk, columns[i], coders[columns[i]])
+            held = {mark: [*held[mark], coded.copy()] for mark in parts}
+            for mark, part in parts.items():
+                held[mark][-1][:, is_numeric] = part.reshape(len(chunk), len(numeric))
+            if len(held) == 1 or (len(held["."]) == 1 and not len(differing)):
+                yield from next(iter(held.values()))
+                held = {mark: [] for mark in held}
+        if len(held) == 2 and doubt:
             raise doubt
-        chunks = next(iter(readings.values()))
-        return np.concatenate([np.empty(0), *chunks]).reshape(-1, len(columns))
+        yield from next(iter(held.values()))
+
+    def _codes(self, chunk: list[Row], column: int, coder: Coder) -> np.ndarray:
+        try:
+            return coder([row[self._layout.used[column]].strip() for _, row in chunk])
+        except BadCell as bad:
+            raise DomainError(f"{self._cell(chunk, [column], bad.index)[1]} {bad.reason}") from None
 
     def _body(self) -> Iterator[Row]:
         """The rows of data, without a repeated header or remarks below the last of them."""
         layout = self._layout
         used, remark, last = set(layout.used), None, (0, [""])
         needed = max(i for i in layout.used if layout.header is None or layout.header[i]) + 1
-        for line, cells in rows(self._text, layout.separator):
+        for line, cells in rows(self._lines, layout.separator):
             if line <= layout.start or cells == layout.header:
                 continue
             if self.width > 1 and not any(map(str.strip, cells[1:])) and not is_number(cells[0]):
@@ -116,5 +139,5 @@ class CsvTable:
             return DomainError(f"{place}: {quote(cell)} is not a number; remove that line, or {HEADER_HINT}")
         return DomainError(
             f"{place}: {quote(cell)} is not a plain number; write the value that the model gets, "
-            "or leave the column out with --target (target= in Python)"
+            "leave the column out with --target, or name it with --category (target=, categories= in Python)"
         )

@@ -4,20 +4,29 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import ArgumentError, DomainError
+from ..errors import ArgumentError, DomainError, EmptyRegion
 from ..messages import listing, quote
+from .categories import checked_categories
 from .names import as_list, checked_names, position
+from .numbers import as_numbers
 from .one_hot import checked_groups, tighten
 
 
 def checked_fields(
-    lower: Any, upper: Any, names: Any, integer: Any, one_hot: Any, step: Any
+    lower: Any,
+    upper: Any,
+    names: Any,
+    integer: Any,
+    one_hot: Any,
+    step: Any,
+    categories: Any,
+    uncoded: Any,
+    typical: Any,
 ) -> dict[str, Any]:
-    """The attributes of a Domain. They share no memory with the arguments."""
+    """The attributes of a Box. They share no memory with the arguments."""
     names = _labels(lower, upper, names)
     lower, upper = as_numbers(lower, "lower"), as_numbers(upper, "upper")
     count = next((side.numel() for side in (lower, upper) if side.ndim), None)
@@ -30,26 +39,40 @@ def checked_fields(
     groups = checked_groups(one_hot, positions)
     grouped = torch.zeros_like(integer)
     grouped[[i for group in groups.values() for i in group.columns]] = True
-    integer |= grouped
+    categories = checked_categories(categories, positions)
+    counts = lower.new_tensor([len(categories.get(name, ())) for name in names])
+    labelled = counts > 0
+    integer |= grouped | labelled
 
-    def refuse(wrong: Tensor, reason: str) -> None:
+    def refuse(wrong: Tensor, reason: str, error: type[DomainError] = DomainError) -> None:
         for i in wrong.nonzero().flatten().tolist():
             limit = f" and step {step[i].item()}" if step[i] != math.inf else ""
             span = f"[{lower[i].item()}, {upper[i].item()}]"
-            raise DomainError(f"input {quote(names[i])} has range {span}{limit}: {reason}")
+            raise error(f"input {quote(names[i])} has range {span}{limit}: {reason}")
 
     refuse(~(lower.isfinite() & upper.isfinite()), "both ends must be finite numbers")
-    refuse(lower > upper, "lower is above upper; swap them")
+    refuse(lower > upper, "lower is above upper; swap them", EmptyRegion)
     refuse(~(step >= 0), "a step cannot be negative or NaN")
     refuse(grouped & ((lower < 0) | (upper > 1)), "a one-hot column must lie within [0, 1]")
     refuse(grouped & (step < 1) & (lower < upper), "a one-hot column takes no step limit")
-    refuse(integer & (lower.ceil() > upper.floor()), "it is an integer, but no whole number lies there")
+    refuse(grouped & labelled, "a one-hot column takes no labels")
+    refuse(
+        labelled & ((lower < 0) | (upper >= counts)), "it holds a label's position, from 0 to the last one"
+    )
+    refuse(
+        integer & (lower.ceil() > upper.floor()),
+        "it is an integer, but no whole number lies there",
+        EmptyRegion,
+    )
     lower = torch.where(integer, lower.ceil(), lower) + 0.0  # adding zero turns -0.0 into 0.0
     upper = torch.where(integer, upper.floor(), upper) + 0.0
     step = torch.where(integer, step.floor(), step)
     for name, group in groups.items():
         tighten(name, group, lower, upper)
     step[grouped & (lower < upper)] = math.inf
+    if typical is not None:
+        typical = _per_input(as_numbers(typical, "typical"), count, "typical")
+        refuse(~typical.isfinite(), "its typical value must be a finite number")
     return {
         "lower": lower,
         "upper": upper,
@@ -57,6 +80,9 @@ def checked_fields(
         "integer": integer,
         "one_hot": groups,
         "step": step,
+        "categories": categories,
+        "uncoded": frozenset(uncoded).intersection(categories),
+        "typical": typical,
     }
 
 
@@ -73,20 +99,6 @@ def _labels(lower: Any, upper: Any, names: Any) -> Any:
     if names is None and labelled and all(isinstance(label, str) for label in labelled[0]):
         return labelled[0]
     return names
-
-
-def as_numbers(values: Any, what: str) -> Tensor:
-    """Numbers in any container as a new float64 tensor on the CPU."""
-    if isinstance(values, torch.return_types.min | torch.return_types.max):
-        values = values.values  # its indices would pass for more numbers
-    if isinstance(values, Tensor) and not values.is_complex():
-        return values.detach().to("cpu", torch.float64, copy=True)
-    try:
-        if values is None or np.asarray(values).dtype.kind not in "biufO":
-            raise TypeError
-        return torch.from_numpy(np.array(values, dtype=np.float64))
-    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
-        raise DomainError(f"{what} is {quote(values)}; give real numbers") from error
 
 
 def _per_input(values: Tensor, count: int, what: str) -> Tensor:

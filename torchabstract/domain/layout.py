@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -15,7 +15,6 @@ HEADER_HINT = "give the header's line number with --header (header= in Python), 
 
 _SEPARATORS = ",;\t| "
 _SAMPLE = 60  # rows; a title must end within them
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
 @dataclass(frozen=True)
@@ -24,12 +23,12 @@ class Layout:
     header: list[str] | None
     start: int  # the data lies below this line
     used: list[int]  # the columns that are not empty throughout
+    text: frozenset[int]  # those with no number in the first rows
 
 
-def rows(text: str, separator: str) -> Iterator[Row]:
+def rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
     """The rows that are not empty."""
     # Without `strict`, a quote that is never closed would swallow the rest of the file.
-    lines = (line[0] for line in _LINE.finditer(text))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         yield from ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
@@ -37,28 +36,44 @@ def rows(text: str, separator: str) -> Iterator[Row]:
         raise DomainError(f"line {reader.line_num} is not valid CSV ({error}); check its quotes") from error
 
 
-def find_layout(text: str, header: int | None, decimal: str | None) -> Layout:
-    """The layout under the separator that turns the largest share of the cells into numbers."""
-    declared = re.match(r'"?sep=([,;\t| ])"?[\r\n]', text)  # Excel's way to name the separator
+def find_layout(lines: Callable[[], Iterator[str]], header: int | None, decimal: str | None) -> Layout:
+    """The layout under the separator that turns the largest share of the cells into numbers.
+
+    Each call of `lines` starts at the top of the file.
+    """
+    declared = re.match(r'"?sep=([,;\t| ])"?[\r\n]', next(lines(), ""))  # Excel's way to name the separator
     samples, failures = {}, []
     for separator in declared[1] if declared else _SEPARATORS:
         try:
-            samples[separator] = list(islice(rows(text, separator), bool(declared), _SAMPLE + (header or 0)))
+            samples[separator] = list(
+                islice(rows(lines(), separator), bool(declared), _SAMPLE + (header or 0))
+            )
         except DomainError as error:
             failures.append(error)
+    # Labels with digits and spaces in them can pass for numbers under a wrong separator.
+    samples = {key: sample for key, sample in samples.items() if key != " " and _is_grid(sample)} or samples
     scores = {
         separator: _score(sample, separator == decimal) for separator, sample in samples.items() if sample
     }
     best = max(scores, key=scores.__getitem__, default=None)
-    if best is None or not scores[best][0]:
-        raise failures[0] if failures else DomainError("it has no rows of numbers; give a CSV table")
+    if best is None or not (scores[best][0] or _is_grid(samples[best])):
+        raise failures[0] if failures else DomainError("it has no rows of data; give a CSV table")
     sample = [(line, [cell.strip() for cell in cells]) for line, cells in samples[best]]
     first, has_header = _find_top(sample) if header is None else _given_top(sample, header)
     used = sorted({i for _, cells in sample[first:] for i, cell in enumerate(cells) if cell})
     line, cells = sample[first]
+    body = [row for _, row in sample[first + has_header :] if not has_header or row != cells]
+    text = frozenset(used) - {i for row in body for i, cell in enumerate(row) if is_number(cell)}
     if not has_header:
-        return Layout(best, None, sample[first - 1][0] if first else int(bool(declared)), used)
-    return Layout(best, cells, line, [i for i in used if i < len(cells)])
+        return Layout(best, None, sample[first - 1][0] if first else int(bool(declared)), used, text)
+    return Layout(best, cells, line, [i for i in used if i < len(cells)], text)
+
+
+def _is_grid(sample: list[Row]) -> bool:
+    """Whether the rows are a line of words and more lines, all with the same two or more cells."""
+    widths = {len(cells) for _, cells in sample}
+    words = len(sample) > 1 and not any(map(is_number, sample[0][1]))
+    return words and len(widths) == 1 and sum(bool(cell.strip()) for cell in sample[0][1]) > 1
 
 
 def _score(sample: list[Row], is_decimal_mark: bool) -> tuple[float, bool, bool, int]:
@@ -94,6 +109,16 @@ def _find_top(sample: list[Row]) -> tuple[int, bool]:
     """Where the table starts, and whether that is a header. No row that might be data is passed over."""
     typical = _typical(sample)
     numeric = [i for i, cell in enumerate(typical) if is_number(cell)]
+    if not numeric:  # labels only: a header's words do not come back in their columns
+        line, top = sample[0]
+        if any(
+            cell == word
+            for _, cells in sample
+            if cells != top
+            for cell, word in zip(cells, top, strict=False)
+        ):
+            raise DomainError(f"line {line} could be a header or data; {HEADER_HINT}")
+        return 0, True
     first = next(i for i, (_, cells) in enumerate(sample) if _spans(cells, typical, numeric))
     line, cells = sample[first]
     found = [cells[i] for i in numeric if is_number(cells[i])]

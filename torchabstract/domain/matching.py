@@ -2,30 +2,30 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import DomainError
 from ..messages import listing, quote
+from .csv_table import CsvTable
 from .names import as_list, checked_index, checked_names, find_name
 from .tables import Table
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?")  # the second is what pandas calls the first
 _COUNTER = re.compile(r"index|idx|level_0|#|n[or]\.?|row|(\w+[ _])?id", re.IGNORECASE)
+_OUTCOME = re.compile(r"target|label|class", re.IGNORECASE)
 _ASK = "name the inputs in the model's order with --columns, or the other columns with --target"
 
 
-@dataclass(frozen=True, eq=False)
-class Match:
+class Match(NamedTuple):
     columns: list[int]  # the table's column for each input
     names: tuple[str, ...]
-    values: np.ndarray  # (rows, inputs)
+    by_default: bool  # whether the columns are just those that were left, not listed or found by name
 
 
 def match(table: Table, columns: Any, target: Any, names: Sequence[str] | None, width: int | None) -> Match:
-    """Read a model's inputs from a table. `names` and `width` are the model's, where they are known."""
+    """Find a model's inputs in a table. `names` and `width` are the model's, where they are known."""
     left_out = set() if target is None else {_find(table, key) for key in as_list(target)}
     by_name = columns is None and bool(names and table.header)
     if columns is not None:
@@ -44,10 +44,10 @@ def match(table: Table, columns: Any, target: Any, names: Sequence[str] | None, 
     if not chosen or len(chosen) != (width or len(chosen)):
         takes = f", but the model takes {width}" if width else ""
         raise DomainError(f"the table gives {len(chosen)} inputs ({listing(labels, 20)}){takes}; {_ASK}")
-    values = table.values(chosen)
-    if table.header and columns is None and not by_name:
-        _refuse_index(table.header, chosen, values)
-    return Match(chosen, checked_names(names or _input_names(table, chosen), len(chosen)), values)
+    by_default = columns is None and not by_name
+    if by_default and table.header and isinstance(table, CsvTable):
+        _refuse_outcome(table.header, chosen, left_out)
+    return Match(chosen, checked_names(names or _input_names(table, chosen), len(chosen)), by_default)
 
 
 def _label(table: Table, column: int) -> str | int:
@@ -92,8 +92,22 @@ def _in_model_order(table: Table, chosen: list[int], names: Sequence[str] | None
     return chosen
 
 
-def _refuse_index(header: list[str], chosen: list[int], values: np.ndarray) -> None:
-    for column, cells in zip(chosen, values.T, strict=True):
+def _refuse_outcome(header: list[str], chosen: list[int], left_out: set[int]) -> None:
+    """A file that lacks one input and has the outcome instead is exactly as wide as the model."""
+    if any(not _UNNAMED.fullmatch(header[i]) and not _COUNTER.fullmatch(header[i]) for i in left_out):
+        chosen = [column for column in chosen if header[column].lower() == "target"]  # another is the outcome
+    for column in (column for column in chosen if _OUTCOME.fullmatch(header[column])):
+        raise DomainError(
+            f"column {quote(header[column])} looks like the outcome, not an input; leave it out with "
+            f"--target {header[column]}, or list the inputs with --columns (target=, columns= in Python)"
+        )
+
+
+def refuse_index(table: Table, found: Match, values: np.ndarray) -> None:
+    """Refuse a row index that nobody has called an input."""
+    if not (header := table.header) or not found.by_default:
+        return
+    for column, cells in zip(found.columns, values.T, strict=True):
         counts = _COUNTER.fullmatch(header[column]) and len(np.unique(cells[cells == cells.round()])) == len(
             cells
         )

@@ -1,6 +1,8 @@
 """Input names: checking them, and finding the input that a user means."""
 
 import operator
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -58,10 +60,25 @@ def as_list(items: Any) -> list[Any]:
 
 
 def find_name(name: str, names: Sequence[str]) -> list[int]:
-    """Where a name stands among names; failing that, where it does but for letter case and spacing."""
-    exact = [i for i, other in enumerate(names) if other == name]
-    return exact or [i for i, other in enumerate(names) if _loosely(other) == _loosely(name)]
+    """Where a name stands among names; failing that, but for letter case and spacing; then for punctuation.
+
+    The last is how exporters spell a column: hours_per_week for hours-per-week, and _2nd for 2nd.
+    """
+    for spelling in (str, _loosely, _as_identifier):
+        wanted = spelling(name)
+        if found := [i for i, other in enumerate(names) if spelling(other) == wanted]:
+            return found
+    return []
 
 
 def _loosely(name: str) -> str:
-    return " ".join(name.casefold().split())
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def _as_identifier(name: str) -> str:
+    return re.sub(r"^(?=\d)|[^\w+]", "_", _loosely(name))
+
+
+def has_default_names(names: Sequence[str]) -> bool:
+    """Whether the names are x0, x1, ..., which say nothing about what the inputs are."""
+    return all(name == f"x{i}" for i, name in enumerate(names))

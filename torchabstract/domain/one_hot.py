@@ -1,14 +1,19 @@
 """Groups of 0/1 columns that encode one categorical feature."""
 
-from collections.abc import Iterable, Mapping
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
-from ..errors import ArgumentError, DomainError
+from ..errors import ArgumentError, DomainError, EmptyRegion
 from ..messages import quote
 from .names import checked_name, position
+
+_JOINT = re.compile(r"[_=:. -]")  # between a feature and its label, as in sex_Male
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ def tighten(name: str, group: OneHot, lower: Tensor, upper: Tensor) -> None:
     columns = list(group.columns)
     forced, possible = int(lower[columns].sum()), int(upper[columns].sum())
     if forced > 1 or (possible == 0 and not group.at_most_one):
-        raise DomainError(
+        raise EmptyRegion(
             f"the ranges of one-hot group {quote(name)} fix {forced} of its columns at 1 and let "
             f"{possible} be 1, so no category is possible; give each column the range [0, 1]"
         )
@@ -72,3 +77,44 @@ def tighten(name: str, group: OneHot, lower: Tensor, upper: Tensor) -> None:
         upper[columns] = lower[columns]
     elif possible == 1 and not group.at_most_one:
         lower[columns] = upper[columns]
+
+
+def split_names(names: Sequence[str]) -> tuple[str, list[str]]:
+    """The feature and the labels in the names of a group's columns: "sex" and ["F", "M"] for sex_F, sex_M."""
+    shared = os.path.commonprefix([name[:-1] for name in names])
+    end = shared.find("=") + 1 or max((joint.end() for joint in _JOINT.finditer(shared)), default=0)
+    return shared[: max(end - 1, 0)], [name[end:] for name in names]
+
+
+def found_groups(values: np.ndarray, names: Sequence[str], binary: Iterable[int]) -> dict[str, OneHot]:
+    """The 0/1 columns whose names start alike, and that sum to 1 in every row."""
+    families: dict[str, list[int]] = {}
+    for column in binary:
+        for joint in _JOINT.finditer(names[column], 1):
+            families.setdefault(names[column][: joint.end()], []).append(column)
+    groups: list[list[int]] = []
+    taken: set[int] = set()
+    for prefix in sorted(families, key=len):
+        for run in _complete_runs(values, [column for column in families[prefix] if column not in taken]):
+            groups.append(run)
+            taken.update(run)
+    named: dict[str, OneHot] = {}
+    for columns in sorted(groups):
+        name = split_names([names[column] for column in columns])[0]
+        while name in named or name in names or not name.strip():
+            name += "_group"
+        named[name] = OneHot(tuple(columns))
+    return named
+
+
+def _complete_runs(values: np.ndarray, family: list[int]) -> Iterator[list[int]]:
+    """Runs of a family that sum to 1, so that a flag home_insured does not hide home_own and home_rent."""
+    start = 0
+    while start < len(family):
+        end, ones = start, np.zeros(len(values))
+        while end < len(family) and (more := ones + values[:, family[end]]).max() <= 1:
+            end, ones = end + 1, more
+        complete = end - start > 1 and ones.min() == 1
+        if complete:
+            yield family[start:end]
+        start = end if complete else start + 1

@@ -1,53 +1,92 @@
-"""Tables of data, whatever holds them, and the ranges of their columns."""
+"""Tables of data, whatever holds them."""
 
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from ..errors import DomainError
 from ..messages import quote
+from .categories import BadCell, Coder, Label, as_label, checked_labels
 from .csv_table import CsvTable
-from .fields import as_numbers
+from .numbers import as_numbers
 
-if TYPE_CHECKING:
-    from .domain import Domain
+_CHUNK = 2**20  # cells at a time
 
 
 class Table(Protocol):
     header: list[str] | None
     width: int
 
-    def values(self, columns: Sequence[int]) -> np.ndarray:
-        """Some columns in float64, of shape (rows, len(columns))."""
+    def labels(self, column: int) -> tuple[Label, ...] | None:
+        """A categorical column's labels, () for a column of text, and None for one of numbers."""
+
+    def chunks(self, columns: Sequence[int], coders: Mapping[int, Coder]) -> Iterator[np.ndarray]:
+        """Some columns in float64, some rows at a time. Those with a coder hold labels."""
 
 
 class _Frame:
-    """A DataFrame. Only the chosen columns have to be numeric."""
+    """A pandas or polars DataFrame."""
 
     def __init__(self, frame: Any) -> None:
-        self._frame, self._labels = frame, list(frame.columns)
-        self.width = len(self._labels)
-        self.header = None if self._labels == list(range(self.width)) else list(map(str, self._labels))
+        labels = list(frame.columns)
+        self._frame, self._labels, self.width = frame, labels, len(labels)
+        self.header = None if labels == list(range(self.width)) else list(map(str, labels))
 
-    def values(self, columns: Sequence[int]) -> np.ndarray:
-        return np.stack([self._column(self._labels[column]) for column in columns], axis=1)
-
-    def _column(self, label: Any) -> np.ndarray:
-        column = np.asarray(self._frame[label])
-        if column.ndim > 1:
-            raise DomainError(f"more than one column is named {quote(label)}; names must differ")
-        try:
-            return as_numbers(column, "").numpy()
-        except DomainError as error:
+    def _cells(self, column: int) -> np.ndarray:
+        cells = np.asarray(self._frame[self._labels[column]])
+        if cells.ndim > 1:
             raise DomainError(
-                f"column {quote(label)} holds values that are not numbers; encode it as the model gets it, "
-                "or leave it out with target="
-            ) from error
+                f"more than one column is named {quote(self._labels[column])}; names must differ"
+            )
+        return cells
+
+    def labels(self, column: int) -> tuple[Label, ...] | None:
+        cells, dtype = self._cells(column), self._frame[self._labels[column]].dtype
+        if type(dtype).__name__ in (
+            "CategoricalDtype",
+            "Enum",
+        ):  # polars' Categorical has no order of its own
+            return checked_labels(str(self._labels[column]), list(dtype.categories))
+        if cells.dtype.kind not in "OUT":
+            return None
+        present = [cell for cell in cells.tolist() if isinstance(cell, str) or as_label(cell) is not None]
+        return () if present and all(isinstance(cell, str) for cell in present) else None
+
+    def chunks(self, columns: Sequence[int], coders: Mapping[int, Coder]) -> Iterator[np.ndarray]:
+        cells, rows = [self._cells(column) for column in columns], _CHUNK // len(columns) + 1
+        for start in range(0, len(cells[0]), rows):
+            parts = []
+            for column, whole in zip(columns, cells, strict=True):
+                part = whole[start : start + rows]
+                try:
+                    parts.append(coders[column](part.tolist()) if column in coders else _numbers(part))
+                except BadCell as bad:
+                    place = f"column {quote(self._labels[column])} in row {start + bad.index + 1} of the data"
+                    raise DomainError(f"{place} {bad.reason}") from None
+            yield np.stack(parts, axis=1)
+
+
+def _numbers(cells: np.ndarray) -> np.ndarray:
+    try:
+        return as_numbers(cells, "").numpy()
+    except DomainError:
+        if len(cells) == 1:
+            raise BadCell(
+                0, f"is {quote(cells[0])}, not a number; give the value that the model gets"
+            ) from None
+    half = len(cells) // 2  # halving finds the first cell at fault
+    first = _numbers(cells[:half])
+    try:
+        return np.concatenate([first, _numbers(cells[half:])])
+    except BadCell as bad:
+        raise BadCell(half + bad.index, bad.reason) from None
 
 
 class _Array:
+    """Numbers only, as the model takes them: a category's column holds positions already."""
+
     header: list[str] | None = None
 
     def __init__(self, array: Any) -> None:
@@ -63,42 +102,21 @@ class _Array:
         self._values = values.flatten(1).numpy()
         self.width = self._values.shape[1]
 
-    def values(self, columns: Sequence[int]) -> np.ndarray:
-        return self._values[:, list(columns)]
+    def labels(self, column: int) -> None:
+        return None
+
+    def chunks(self, columns: Sequence[int], coders: Mapping[int, Coder]) -> Iterator[np.ndarray]:
+        rows = _CHUNK // len(columns) + 1
+        for start in range(0, len(self._values), rows):
+            yield self._values[start : start + rows, list(columns)]
 
 
-def open_table(source: Any, header: int | None, decimal: str | None, encoding: str | None) -> Table:
+def open_table(
+    source: Any, header: int | None, decimal: str | None, encoding: str | None, *, streamed: bool = False
+) -> Table:
+    """A file that is `streamed` may be of any size."""
     if isinstance(source, str | os.PathLike):
-        return CsvTable(source, header, decimal, encoding)
+        return CsvTable(source, header, decimal, encoding, streamed)
+    if hasattr(source, "collect"):
+        raise DomainError("the table is a lazy frame; call its collect() first")
     return _Frame(source) if hasattr(source, "columns") else _Array(source)
-
-
-def ranges(values: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
-    """The arguments of Domain for the smallest box around some rows."""
-    if not len(values):
-        raise DomainError("the table has no rows of data")
-    if not np.isfinite(values).all():
-        row, column = np.argwhere(~np.isfinite(values))[0]
-        raise DomainError(
-            f"column {quote(names[column])} is {values[row, column]} in row {row + 1} of the data; "
-            "fill in the value that the model gets, or remove the row"
-        )
-    binary = ((values == 0) | (values == 1)).all(0)
-    return {"lower": values.min(0), "upper": values.max(0), "names": names, "integer": binary}
-
-
-def check_covers(domain: "Domain", values: np.ndarray) -> None:
-    """Refuse a declaration that the data contradicts, since the proof would not cover those rows."""
-    for column in domain.integer.nonzero().flatten().tolist():
-        for row in np.flatnonzero(values[:, column] % 1):
-            raise DomainError(
-                f"{quote(domain.names[column])} is declared an integer, "
-                f"but is {values[row, column]} in row {row + 1} of the data"
-            )
-    for name, group in domain.one_hot.items():
-        ones = values[:, list(group.columns)].sum(1)
-        for row in np.flatnonzero((ones > 1) | ((ones == 0) & (not group.at_most_one))):
-            fix = "check its columns" if ones[row] else 'declare it "at most one" if a category has no column'
-            raise DomainError(
-                f"one-hot group {quote(name)} has {ones[row]:g} ones in row {row + 1} of the data; {fix}"
-            )

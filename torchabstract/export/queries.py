@@ -46,6 +46,7 @@ def network_queries(
     if not columns:
         raise ArgumentError("no input is chosen; give at least one name or position")
     require_piecewise_linear("a VNN-LIB export", network)
+    domain.require_box("a query for another verifier")
     network, outer = combine_outputs(pure_relu(network), rows), domain.outward(network.dtype)
     varied, kept = list(columns), other_columns(len(domain), columns)
     about = (

@@ -57,6 +57,9 @@ def _solve(
 ) -> list[Answer]:
     if any(question.within is not None for question in questions):
         raise NotImplementedError("a question's own box")
+    if not domain.is_box:
+        answers = _solve(network, domain.box, questions, stop, offset)
+        return [_inside(network, domain, *pair, stop) for pair in zip(questions, answers, strict=True)]
     require_whole_groups(domain, questions)
     if exhaustive.worthwhile(network, domain, questions, stop.budget.remaining()):
         known, sharp = exhaustive.solve(network, domain, questions, stop)
@@ -66,6 +69,12 @@ def _solve(
     if known:
         search.resume(known)
     return search.run(progress)
+
+
+def _inside(network: Network, domain: Domain, question: Question, answer: Answer, stop: Stop) -> Answer:
+    """An answer over the bounding box, with a witness that lies in the region."""
+    lower, pair = replay(network, domain, question, answer.witness)
+    return Answer(lower, answer.upper, pair, stop.of(question).status(lower, answer.upper, Status.LOOSE))
 
 
 def find_witnesses(
@@ -78,7 +87,10 @@ def find_witnesses(
         search = Search(Problem(network, domain, questions, stop.budget.deadline), stop)
         while (wanted := search.hunts < 3).any() and not stop.budget.spent:
             search.hunt(wanted)
-        return search.answers(Status.TIMEOUT, torch.ones_like(wanted))
+        answers = search.answers(Status.TIMEOUT, torch.ones_like(wanted))
+    if domain.is_box:
+        return answers
+    return [_inside(network, domain, *pair, stop) for pair in zip(questions, answers, strict=True)]
 
 
 def maximize(network: Network, domain: Domain, stop: Stop) -> Answer:
@@ -113,6 +125,10 @@ def replay(network: Network, domain: Domain, question: Question, pair: Tensor) -
         ):
             pair = pair.flip(0)
         pair = space.snap(pair.T[:, :, None], space.columns.new_zeros(1), network.dtype)[:, :, 0].T
+        if not domain.is_box and not domain.contains(pair[: 1 + (question.fill is None)]).all():
+            pair = domain.inner_point.to(network.dtype).to(pair).repeat(2, 1)
+            if question.fill is not None:
+                pair[1, list(question.columns)] = question.fill.to(pair)
         rows = (rows if question.signed else torch.cat([rows, -rows])).to(pair)
         value = float(proved_change(network, pair[None], rows).max())
     with torch.inference_mode(False):
