@@ -53,6 +53,12 @@ def test_a_table_of_labels_only(table):
     assert domain.categories == {"cap": ("bell", "flat"), "smell": ("foul", "none at all")}
 
 
+def test_labels_match_whatever_their_spaces_and_accents(table):
+    domain = ta.Domain([0, 0], [1, 1], ["x", "town"], categories={"town": [" Bad Ems", " K\u00f6ln"]})
+    rows = table({"x": [0, 1], "town": ["Ko\u0308ln", "Bad\u00a0Ems"]})
+    assert domain.encode(rows)[:, 1].tolist() == [1, 0]
+
+
 def test_numbers_as_labels(table):
     rows = table({"zip": [30, 10, 30], "x": [0.5, 1, 2]})
     domain = ta.Domain.from_data(rows, categories={"zip": [30, 10]})

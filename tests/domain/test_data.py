@@ -116,6 +116,7 @@ def test_columns_that_are_left_out_may_hold_anything(read):
         ('a,b\n"1,234",2\n', "could be 1234 or 1.234", {"decimal": "."}, [1234, 2]),
         ("0,1,2\n0.5,0.5,0.5\n", "line 1 could be a header or data", {"header": 1}, [0.5] * 3),
         ("0,1,2\n-1,-1,-1\n", "line 1 could be a header or data", {"header": 0}, [0, 1, 2]),
+        ("2019,2020\n1,2\n3,4\n", "line 1 could be a header or data", {"header": 1}, [3, 4]),
         ("a,2019\n1,2\n", "line 1 could be a header or data", {"header": 1}, [1, 2]),
         ("Sales, May\na,b\n1,2\n", "line 2.*--header", {"header": 2}, [1, 2]),
         (",a,b\n0,5,6\n1,7,8\n", "row index", {"target": 0}, [7, 8]),

@@ -76,6 +76,13 @@ def test_subsets_and_spans_hold_the_points(domain):
     assert ((low <= x @ rows.T) & (x @ rows.T <= high)).all()
 
 
+@every_region
+def test_projection(domain):
+    x = points(domain.box)
+    moved, inside = domain.project(x), domain.contains(x)
+    assert domain.contains(moved).all() and torch.equal(moved[inside], x[inside])
+
+
 def test_a_span_uses_the_constraints():
     low, high = REGIONS["constraint"].span(torch.tensor([[2.0, -1, 0]]).double())
     assert (float(low), float(high)) == pytest.approx((-4, 1))

@@ -1,6 +1,7 @@
 """Labels of categorical inputs, and the positions that stand for them."""
 
 import math
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,11 @@ from .cells import number
 from .names import as_list, position
 
 Label = str | int | float | bool
+
+
+def _plain(text: str) -> str:
+    """Text without what nobody can see: the kind and number of spaces, and how accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 class BadCell(Exception):
@@ -63,7 +69,7 @@ class Coder:
         self._codes: dict[Any, int] = {label: code for code, label in enumerate(self.labels)}
         self._spellings: dict[Label, list[int]] = {}
         for code, label in enumerate(self.labels):
-            self._spellings.setdefault(label.strip() if isinstance(label, str) else label, []).append(code)
+            self._spellings.setdefault(_plain(label) if isinstance(label, str) else label, []).append(code)
 
     def __call__(self, cells: Sequence[Any]) -> np.ndarray:
         try:
@@ -81,7 +87,7 @@ class Coder:
         elif self.learns:
             self.labels.append(label)
             return len(self.labels) - 1
-        elif len(codes := self._spelled(str(label).strip())) == 1:
+        elif len(codes := self._spelled(_plain(str(label)))) == 1:
             return codes[0]
         else:
             reason = f"has the unknown label {quote(label)}; {suggestion(str(label), map(str, self.labels))}"

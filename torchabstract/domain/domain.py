@@ -268,6 +268,14 @@ class Domain(Part):
             x[owner == index] = part.sample(int((owner == index).sum()), generator)
         return x
 
+    def project(self, x: Tensor) -> Tensor:
+        """Points (count, n) moved into the domain, to one nearby if not the nearest. Those inside stay."""
+        if self.is_box:
+            return self.nearest_in_box(x)
+        moved = torch.stack([part.pulled_in(x, part.inner_point) for part in self.parts])
+        distance = ((moved - x) / (self.upper - self.lower)).nan_to_num(posinf=0, neginf=0).norm(dim=2)
+        return moved.take_along_dim(distance.argmin(0)[None, :, None], 0)[0]
+
     def span(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Proved lower and upper bounds on each of rows·x over the domain, for rows of shape (k, n)."""
         both = torch.cat([-rows, rows])

@@ -4,10 +4,10 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 from ..errors import DomainError
-from .cells import is_number
+from .cells import is_number, number
 
 Row = tuple[int, list[str]]  # the line on which a row ends, and its cells
 
@@ -131,9 +131,25 @@ def _find_top(sample: list[Row]) -> tuple[int, bool]:
         if looks_like_data or not (has_header or (len(words) == 1 and not is_number(words[0]))):
             raise DomainError(f"line {above} does not fit the rows below it; complete it, or {HEADER_HINT}")
     repeated = any(cells == other for _, other in sample[first + 1 :])
-    if not has_header and (len(found) < len(numeric) or (counting and not repeated)):
+    names = (counting and not repeated) or _is_axis(cells, [row for _, row in sample[first + 1 :]], numeric)
+    if not has_header and (len(found) < len(numeric) or names):
         raise DomainError(f"line {line} could be a header or data; {HEADER_HINT}")
     return first, has_header
+
+
+def _is_axis(top: list[str], below: list[list[str]], numeric: list[int]) -> bool:
+    """Whether a first row runs in even steps, as years do, and lies far from the rows below it."""
+    table = [[number(row[i], ".") for i in numeric] for row in [top, *below] if len(row) > numeric[-1]]
+    first, *rest = ([value for value in row if value is not None] for row in table)
+    columns = list(zip(*(row for row in rest if len(row) == len(numeric)), strict=True))
+    if len(first) < len(numeric) or len(first) < 2 or len(rest) < 2 or not columns:
+        return False
+    steps = {round(after - before, 6) for before, after in pairwise(first)}
+    far = (
+        not 2 * min(c) - max(c) <= value <= 2 * max(c) - min(c)
+        for value, c in zip(first, columns, strict=True)
+    )
+    return len(steps) == 1 and min(steps) != 0 and all(far) and (len(first) > 2 or 1900 < first[0] < 2100)
 
 
 def _spans(cells: list[str], typical: list[str], numeric: list[int]) -> bool:

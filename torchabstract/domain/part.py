@@ -1,5 +1,6 @@
 """A box cut by linear constraints and an ellipsoid. A domain is one such part, or a union of several."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,8 @@ from ..precision import spacing, summing_error
 from .box import Box
 from .constraints import Constraint, as_matrix, between, most_on_box
 from .ellipsoid import Ellipsoid
+
+_SHORT = 1e-9  # the share of the way to an edge that is left for rounding
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +49,33 @@ class Part(Box):
             rounding = summing_error(len(self)) * (x.abs() @ rows.abs().T)
             inside = inside & (x @ rows.T <= limits + rounding).all(-1)
         return inside & (self.ellipsoid.distance(x) <= 1) if self.ellipsoid else inside
+
+    def reach(self, x: Tensor, direction: Tensor) -> Tensor:
+        """For points (count, n) inside, the largest t for which x + t·direction stays within the limits."""
+        rows, limits = self.linear
+        room = torch.cat([self.upper - x, x - self.lower, limits - x @ rows.T], 1).clamp(min=0)
+        speed = torch.cat([direction, -direction, direction @ rows.T], 1)
+        reach = torch.where(speed > 0, room / speed, math.inf).amin(1)
+        if ellipsoid := self.ellipsoid:  # the root of ‖u + t·v‖ = radius
+            columns = list(ellipsoid.columns)
+            u, v = (
+                y @ ellipsoid.inverse.T for y in (x[:, columns] - ellipsoid.centre, direction[:, columns])
+            )
+            uu, uv, vv = (u * u).sum(1), (u * v).sum(1), (v * v).sum(1)
+            root = ((uv**2 + vv * (ellipsoid.radius**2 - uu)).clamp(min=0).sqrt() - uv) / vv
+            reach = torch.fmin(reach, root)
+        return reach
+
+    def pulled_in(self, x: Tensor, inner: Tensor) -> Tensor:
+        """Points (count, n) moved inside, along the line to a point that is. Integers stay if they can."""
+        x = self.nearest_in_box(x)
+        start = torch.where(self.integer, x, inner)
+        start = torch.where(self.in_part(start)[:, None], start, inner)
+        direction = (x - start) * ~self.integer
+        moved = start + (self.reach(start, direction) * (1 - _SHORT)).clamp(max=1)[:, None] * direction
+        for better in (moved, x):
+            start = torch.where(self.in_part(better)[:, None], better, start)
+        return start
 
     def cast_error(self, dtype: torch.dtype) -> Tensor:
         """How far a cast to dtype can move each input."""

@@ -1,7 +1,5 @@
 """Points of a part: by rejection where that works, and by a random walk where the part is too thin."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -61,7 +59,7 @@ def _walk(part: Part, x: Tensor, generator: torch.Generator) -> Tensor:
             x = _accepted(part, x, torch.where(changed[:, feature], part.sample_box(len(x), generator), x))
         noise = _normal(generator, len(x), len(part))
         direction = (noise - (noise @ turn.T * shrink) @ turn) * half
-        back, forth = (_reach(part, x, sign * direction).nan_to_num(posinf=0) for sign in (-1, 1))
+        back, forth = (part.reach(x, sign * direction).nan_to_num(posinf=0) for sign in (-1, 1))
         length = _CLEARANCE * ((back + forth) * _uniform(generator, len(x)) - back)
         x = _accepted(part, x, x + length[:, None] * direction)
     return x
@@ -84,21 +82,3 @@ def _shape(part: Part, half: Tensor) -> tuple[Tensor, Tensor]:
         thin[-1] *= half
     _, spread, turn = torch.linalg.svd(torch.cat(thin), full_matrices=False)
     return turn, 1 - (1 + spread**2).rsqrt()
-
-
-def _reach(part: Part, x: Tensor, direction: Tensor) -> Tensor:
-    """The largest t for which x + t·direction stays inside."""
-    rows, limits = part.linear
-    room = torch.cat([part.upper - x, x - part.lower, limits - x @ rows.T], 1).clamp(min=0)
-    speed = torch.cat([direction, -direction, direction @ rows.T], 1)
-    reach = torch.where(speed > 0, room / speed, math.inf).amin(1)
-    if ellipsoid := part.ellipsoid:  # the root of ‖u + t·v‖ = radius
-        columns = list(ellipsoid.columns)
-        u, v = (
-            (x[:, columns] - ellipsoid.centre) @ ellipsoid.inverse.T,
-            direction[:, columns] @ ellipsoid.inverse.T,
-        )
-        uu, uv, vv = (u * u).sum(1), (u * v).sum(1), (v * v).sum(1)
-        root = ((uv**2 + vv * (ellipsoid.radius**2 - uu)).clamp(min=0).sqrt() - uv) / vv
-        reach = torch.fmin(reach, root)
-    return reach
