@@ -87,3 +87,10 @@ def test_a_one_hot_group_of_two_goes_from_its_first_label_to_its_second():
     assert domain.contains(torch.stack([*sex.rise.witness, *sex.fall.witness])).all()
     with pytest.raises(ta.ArgumentError, match="two labels"):
         ta.direction(model, domain, ["colour"])
+
+
+def test_a_category_has_a_direction_if_it_has_two_labels():
+    labels = {"smoker": ["no", "yes"], "ward": ["a", "b", "c"]}
+    domain = ta.Domain([0, 0], [1, 2], names=list(labels), categories=labels)
+    (name, found), *others = ta.direction(by_hand(([[2, 1]], [0])), domain).items()
+    assert (name, found.verdict, found.labels, others) == ("smoker", "increasing", ("no", "yes"), [])

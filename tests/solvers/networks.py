@@ -29,7 +29,16 @@ def random_network(widths, generator, slopes=(0.0,)):
 
 
 def enumerate_answer(network, domain, question):
-    return enumerated(network, all_points(domain), domain, question)
+    points = all_points(domain)
+    if domain.is_box or question.fill is not None:
+        return enumerated(network, points, domain, question)
+    change, values = points[:, None] - points, network(points) @ question.outputs.T
+    reach = torch.zeros_like(domain.step)
+    reach[list(question.columns)] = domain.step[list(question.columns)]
+    allowed = (change.abs() <= reach).all(2)
+    if question.signed and question.ordered:
+        allowed &= (change >= 0).all(2)
+    return float((values[:, None] - values)[allowed].max())
 
 
 def random_case(seed):

@@ -172,3 +172,33 @@ def test_a_missing_solver_names_the_extra(module, method, extra, binary, monkeyp
     monkeypatch.setattr(module, "find_spec", lambda name: None)
     with pytest.raises(ta.SolverError, match=rf"torchabstract\[{extra}\]"):
         ta.impact(*binary[:2], method=method)
+
+
+@pytest.mark.parametrize("method", ["abstraction", "marabou", "milp", "milp:gurobi"])
+def test_what_a_method_cannot_express_is_refused_by_name(method):
+    box, linear = ta.Domain([0, 0], [1, 1]), torch.nn.Linear(2, 2)
+    for layer, name in [(torch.nn.GELU(), "gelu"), (torch.nn.LayerNorm(2), "norms")]:
+        with pytest.raises(ta.ModelError, match=f"'{method}'.*{name}"):
+            ta.impact(torch.nn.Sequential(linear, layer, linear), box, method=method)
+    rows = torch.randn(50, 2, generator=torch.Generator().manual_seed(0))
+    regions = {
+        "ellipsoid": ta.Domain.from_data(rows, shape="correlated"),
+        "union": ta.Domain.union([box, ta.Domain([2, 2], [3, 3])]),
+    }
+    if "milp" not in method:
+        regions["constraints"] = box.replace(constraints=[ta.Constraint({"x0": 1, "x1": 1}, upper=1)])
+    for name, region in regions.items():
+        with pytest.raises(ta.DomainError, match=f"'{method}'.*{name}"):
+            ta.impact(linear, region, method=method)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_milp_uses_constraints_and_the_report_explains_them(dtype):
+    close = ta.Constraint({"x0": 1, "x1": -1}, lower=-0.1, upper=0.1)
+    domain = ta.Domain([0, 0], [1, 1], constraints=[close])
+    model = to_module(chain([([[3, 0], [0, 1]], [0, -0.5]), ([[1, 5]], [0])]), dtype)
+    report = ta.impact(model, domain, method="milp", timeout=None)
+    for entry, truth in zip(report, [0.6, 1.0], strict=True):
+        assert entry.lower <= truth + 1e-9 and truth <= entry.upper <= 1.011 * truth
+        assert domain.contains(torch.stack(entry.witness)).all() and entry.status == "closed"
+    assert domain.region_in_words() in report.notes and "neighbours pin it" in " ".join(report.notes)

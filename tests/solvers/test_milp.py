@@ -8,7 +8,7 @@ import torch
 
 from tests.solvers.networks import chain, enumerate_answer, random_case
 from torchabstract.budget import Budget
-from torchabstract.domain import Domain
+from torchabstract.domain import Constraint, Domain
 from torchabstract.question import Question, Status, Stop
 from torchabstract.solvers import milp
 
@@ -68,3 +68,19 @@ def test_no_time_still_gives_a_valid_interval():
     answer = milp.optimize(network, domain, question, exactly(0.0))
     assert answer.status is Status.TIMEOUT
     assert answer.lower <= enumerate_answer(network, domain, question) <= answer.upper < math.inf
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_constraints_match_enumeration(seed):
+    network, box, question = random_case(seed)
+    weights = torch.randn(len(box), generator=torch.Generator().manual_seed(seed)).double()
+    limit = float((box.sample(9, torch.Generator().manual_seed(0)) @ weights).median()) + 0.01
+    domain = box.replace(
+        constraints=[Constraint(dict(zip(box.names, weights.tolist(), strict=True)), upper=limit)]
+    )
+    truth, answer = (
+        enumerate_answer(network, domain, question),
+        milp.optimize(network, domain, question, exactly()),
+    )
+    assert (answer.lower, answer.upper) == pytest.approx((truth, truth), rel=1e-4, abs=1e-4)
+    assert answer.upper >= truth - 1e-12 and domain.contains(answer.witness[0])

@@ -27,7 +27,9 @@ def prove(
     """Intervals for the user's model in exact arithmetic. They only tighten those in `known`."""
     drift = study.drift
     spans = {id(question.outputs): question.outputs for question in questions}
-    ceilings = {key: _head_range(study, rows) for key, rows in spans.items()}
+    ceilings = {
+        key: min(_head_range(study, rows), _squashed_range(study, rows)) for key, rows in spans.items()
+    }
     answers = study.solver.solve(
         study.network,
         study.domain,
@@ -92,3 +94,11 @@ def _head_range(study: Study, rows: Tensor) -> float:
     whole = not (rows.frac().any() or head.weight.frac().any()) and size < 2**50
     error = 0.0 if whole else 8 * UNIT * sum(head.weight.shape) * size
     return width + error + study.for_a_pair(study.lowered.head_drift)
+
+
+def _squashed_range(study: Study, rows: Tensor) -> float:
+    """The same for a model that squashes only some of its outputs, as far as the rows pick single ones."""
+    if (rows.count_nonzero(1) != 1).any():
+        return math.inf
+    weights, outputs = rows.abs().max(1)
+    return float((weights * study.lowered.output_widths[outputs]).max())

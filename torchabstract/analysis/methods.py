@@ -11,6 +11,7 @@ from ..errors import ArgumentError
 from ..network import Network
 from ..question import Answer, Question, Stop
 from ..rewrites import require_piecewise_linear
+from ..solvers.formulation import require_polytope
 
 _SOLVERS_WORD = "The upper bounds rest on {}'s own tolerances; torchabstract has not proved them."
 _RELAXED = "This method relaxes integers among {} to real ranges and ignores step limits, so it may be loose."
@@ -33,7 +34,10 @@ class Method:
         if self.is_search:
             return
         require_piecewise_linear(f"method {self.name!r}", network)
-        domain.require_box(f"method {self.name!r}")
+        if self.module == "solvers.milp":
+            require_polytope(f"method {self.name!r}", domain)
+        else:
+            domain.require_box(f"method {self.name!r}")
         if network.head:
             raise ArgumentError(
                 f"method {self.name!r} cannot bound a final {network.head.kind}; use method='search', or "

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from ..domain import Domain
 from ..question import Answer, Stop
 from ..report import Entry, Report
 from .study import Study
@@ -24,6 +25,17 @@ def as_entries(study: Study, chosen: Sequence[Chosen], answers: Sequence[Answer]
     return entries
 
 
+def region_notes(domain: Domain) -> list[str]:
+    """What a reader must know of impacts over less than a box."""
+    if domain.is_box:
+        return []
+    return [
+        domain.region_in_words(),
+        "Both points of a pair lie in that region, so an input can look unimportant only because its "
+        "neighbours pin it. Vary it together with them, as a group, to see what the model makes of it.",
+    ]
+
+
 def as_report(study: Study, entries: Sequence[Entry], stop: Stop, threshold: float | None = None) -> Report:
     return Report(
         entries=tuple(entries),
@@ -36,7 +48,7 @@ def as_report(study: Study, entries: Sequence[Entry], stop: Stop, threshold: flo
         seconds=study.budget.elapsed(),
         model_hash=study.model_hash,
         logits=study.logits,
-        notes=tuple(dict.fromkeys(study.notes)),
+        notes=tuple(dict.fromkeys([*region_notes(study.domain), *study.notes])),
         threshold=threshold,
         network=study.lowered.network,
         names=study.names,

@@ -24,7 +24,7 @@ from .folding import FoldedTape, fold, unsquashed
 from .ranges import broken_index, index_inputs
 from .rounding import node_errors
 from .running import Runner
-from .tape import Box, Ids, Tape, Whole
+from .tape import Box, Curves, Ids, Softmax, Tape, Whole
 from .tiers import Tier, alike
 
 
@@ -84,6 +84,15 @@ class Lowered:
         """The part of `drift` that comes from folding the steps after a final squashing function."""
         first = self._folded.squash.nodes.start if self._folded.squash else 0
         return torch.from_numpy(survey(self._folded, self._box, after=first).drift[self._outputs])
+
+    @property
+    def output_widths(self) -> Tensor:
+        """The width of the range of each output that is a sigmoid, tanh or softmax; inf for others."""
+        widths = np.full(self._folded.tape.size, math.inf)
+        for step in self._folded.tape.steps:
+            if isinstance(step, Curves | Softmax):
+                widths[step.nodes] = {"sigmoid": 1, "softmax": 1, "tanh": 2}.get(step.kind, math.inf)
+        return torch.from_numpy(widths[self._outputs])
 
     def rounding(self, bounds: Bounds | None = None, *, rounded_weights: bool = False) -> Tensor:
         """Per output, a bound over the domain on |model as it runs − model in exact arithmetic|.

@@ -37,11 +37,16 @@ def command(
     """
     model, domain = sources.load(model_path, domain_options)
     from ..analysis.direction import direction
+    from ..analysis.results import region_notes
 
     chosen = selection.chosen_inputs(inputs, domain)
     with progress_bar("Proving") as draw:
         found = direction(model, domain, chosen, progress=draw, **settings)
-    publish(_text(found), lambda: _data(found), json_path)
+    publish(
+        "\n".join([_text(found), *(f"Note: {note}" for note in region_notes(domain))]),
+        lambda: _data(found),
+        json_path,
+    )
     if any(result.verdict == "unknown" for result in found.values()):
         raise SystemExit(1)
 

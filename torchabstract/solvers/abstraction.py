@@ -50,6 +50,7 @@ def solve_with(
 ) -> list[Answer]:
     """Bound each question by its difference networks, one for each row of outputs."""
     require_piecewise_linear("the abstraction", network)
+    domain.require_box("the abstraction")
     crude = first_answers(network, domain, questions, stop)
     relus, outer = pure_relu(network), domain.outward(network.dtype)
 

@@ -50,6 +50,7 @@ def highs(emit: Callable[[Progress], None], program: MixedIntegerProgram, goal: 
     import highspy
 
     solver: Any = highspy.Highs()
+    solver.resetGlobalScheduler(True)  # or HiGHS refuses a number of threads other than its first
     options = {
         "output_flag": False,
         "threads": 1,

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..domain import Domain
+from ..errors import DomainError
 from ..network import Layer, Network
 from ..question import Question
 from ..rewrites import require_piecewise_linear
@@ -28,6 +29,15 @@ class Formulation:
     program: MixedIntegerProgram
     pair: tuple[Expressions, Expressions]  # x and x'
     change: Expressions  # f(x) − f(x')
+
+
+def require_polytope(method: str, domain: Domain) -> None:
+    if domain.ellipsoid or len(domain.parts) > 1:
+        raise DomainError(
+            f"{method} takes ranges and linear constraints, and this domain "
+            f"{'has an ellipsoid' if domain.ellipsoid else 'is a union'}; pass domain.box to ask about the "
+            "whole box around it, or use the search"
+        )
 
 
 def input_bounds(domain: Domain, question: Question) -> tuple[Tensor, Tensor]:
@@ -64,6 +74,7 @@ def formulate(
 ) -> Formulation:
     """The plain form uses no bound on δ: it is what a general verifier makes of the twin network."""
     require_piecewise_linear("the MILP", network)
+    require_polytope("the MILP", domain)
     builder = Builder()
     x, other, change = _inputs(builder, domain, question)
     h = x
@@ -105,9 +116,11 @@ def _inputs(
 
     x = point(lower[0], upper[0])
     other = ~moves * x + point(moves * lower[1], moves * upper[1])
-    for group in domain.one_hot.values():
-        members = np.isin(np.arange(len(domain)), group.columns)[None].astype(float)
-        for copy in (x, other) if question.fill is None else (x,):
+    rows, limits = (part.numpy() for part in domain.linear)
+    for copy in (x, other) if question.fill is None else (x,):
+        builder.require(rows @ copy - limits, upper=0.0)
+        for group in domain.one_hot.values():
+            members = np.isin(np.arange(len(domain)), group.columns)[None].astype(float)
             builder.require(members @ copy, 0.0 if group.at_most_one else 1.0, 1.0)
     change = builder.define(moves * (x - other), lower[2], upper[2], moves)
     return x, other, change

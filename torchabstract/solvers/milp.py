@@ -45,7 +45,8 @@ def solve(
         new = optimize(
             network, outer, question, turn, bounds=bounds, known=old.lower, backend=backend, child=child
         )
-        lower, witness = search.replay(network, domain, question, new.witness)
+        pair = _within_constraints(new.witness, domain, question, network.dtype)
+        lower, witness = search.replay(network, domain, question, pair)
         if lower < old.lower:
             lower, witness = old.lower, old.witness
         # A bound that a witness refutes shows that the solver went wrong.
@@ -156,7 +157,22 @@ def _pair(form: Formulation, domain: Domain, question: Question, solution: NDArr
     other = other.clamp(x - step, x if question.ordered else x + step)
     if question.fill is not None:
         other[list(question.columns)] = question.fill.cpu()
-    return torch.stack([x, other])
+    return _within_constraints(torch.stack([x, other]), domain, question, torch.float64)
+
+
+def _within_constraints(pair: Tensor, domain: Domain, question: Question, dtype: torch.dtype) -> Tensor:
+    """A solution may miss a constraint by a tolerance, or once cast. Draw it inward, as little as will do."""
+    if not domain.constraints:
+        return pair
+    bound = torch.ones_like(pair, dtype=torch.bool)
+    if question.fill is not None:
+        bound[1, list(question.columns)] = False
+    inner = domain.inner_point
+    for share in (0.0, 1e-12, 1e-9, 1e-6, 1e-4, 1e-2):
+        moved = pair.lerp(inner, share).to(dtype).double().where(bound & ~domain.integer, pair)
+        if domain.contains(moved[bound.all(1)]).all():
+            return moved
+    return inner.where(bound, pair)
 
 
 def _value(network: Network, rows: Tensor, pair: Tensor) -> float:
