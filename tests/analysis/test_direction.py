@@ -94,3 +94,14 @@ def test_a_category_has_a_direction_if_it_has_two_labels():
     domain = ta.Domain([0, 0], [1, 2], names=list(labels), categories=labels)
     (name, found), *others = ta.direction(by_hand(([[2, 1]], [0])), domain).items()
     assert (name, found.verdict, found.labels, others) == ("smoker", "increasing", ("no", "yes"), [])
+
+
+def test_the_witness_of_a_group_stays_in_the_region():
+    """Only the second label may have a dose above 1, where the label matters most."""
+    limit = ta.Constraint({"dose": 1, "second": -9}, upper=1)
+    names = ["dose", "first", "second"]
+    domain = ta.Domain([0] * 3, [10, 1, 1], names, one_hot={"kind": names[1:]}, constraints=[limit])
+    model = by_hand(([[1, -20, 0]], [0]), ([[1]], [0]))
+    found = ta.direction(model, domain, ["kind"])["kind"]
+    assert found.verdict in ("increasing", "unknown") and found.rise.lower <= 1 <= found.rise.upper <= 10.2
+    assert domain.contains(torch.stack([*found.rise.witness, *found.fall.witness])).all()

@@ -85,7 +85,7 @@ def direction(
 
     places, questions, known = [], [], []
     for position, ((_, columns), impact) in enumerate(zip(chosen, impacts, strict=True)):
-        start = _start(impact, columns)
+        start = _start(study.domain, impact, columns)
         for rows, level in _alike(levels[position]):
             for sign in (1, -1):
                 places.append((position, sign))
@@ -95,7 +95,8 @@ def direction(
 
     sides: dict[tuple[int, int], list[tuple[Answer, float]]] = {}
     for place, question, answer in zip(places, questions, answers, strict=True):
-        sides.setdefault(place, []).append((_inside(study.domain, question, answer), question.prove or 0.0))
+        found = _inside(study.domain, question, answer, impacts[place[0]])
+        sides.setdefault(place, []).append((found, question.prove or 0.0))
     return {item[0]: _direction(study, item, sides[i, 1], sides[i, -1]) for i, item in enumerate(chosen)}
 
 
@@ -140,10 +141,11 @@ def _impacts(
     return prove(study, questions, stop, progress=unfinished if callable(progress) else progress)
 
 
-def _start(impact: Answer, columns: tuple[int, ...]) -> Answer:
-    """The impact's bound, and its witness with the larger value first."""
+def _start(domain: Domain, impact: Answer, columns: tuple[int, ...]) -> Answer:
+    """The impact's witness with the larger value first, and its bound unless a fill may leave the region."""
     x, other = impact.witness[:, columns[-1]]
-    return Answer(0.0, impact.upper, impact.witness if x >= other else impact.witness.flip(0), Status.TIMEOUT)
+    upper = impact.upper if len(columns) == 1 or domain.is_box else math.inf
+    return Answer(0.0, upper, impact.witness if x >= other else impact.witness.flip(0), Status.TIMEOUT)
 
 
 def _alike(levels: Tensor) -> list[tuple[tuple[int, ...], float]]:
@@ -163,12 +165,12 @@ def _signed(columns: tuple[int, ...], rows: Tensor, level: float) -> Question:
     return Question(columns, rows, fill, signed=True, prove=level, refute=level)
 
 
-def _inside(domain: Domain, question: Question, answer: Answer) -> Answer:
-    """No constraint or step limit binds a fill value, so drop a witness that breaks one."""
+def _inside(domain: Domain, question: Question, answer: Answer, impact: Answer) -> Answer:
+    """No constraint binds a fill value, so drop a witness that leaves the region."""
     if question.fill is None:
         return answer
-    inner = domain.contains(answer.witness)
-    if answer.lower > 0 and inner[1] >= inner[0] and domain.step[list(question.columns)].min() >= 1:
+    answer, inner = replace(answer, upper=min(answer.upper, impact.upper)), domain.contains(answer.witness)
+    if answer.lower > 0 and inner[1] >= inner[0]:
         return answer
     status = Status.LOOSE if answer.lower > 0 else answer.status
     return Answer(0.0, answer.upper, answer.witness[:1].repeat(2, 1), status)
