@@ -55,8 +55,9 @@ def fitted_ellipsoid(values: np.ndarray, columns: list[int], misses: float, miss
     """
     x = values[:, columns]
     count, centre = len(x), x.mean(0)
-    floor = _NOISE * np.abs(x).max(0)
-    scale = np.maximum(x.std(0), floor)
+    size = np.abs(x).max(0)
+    floor = _NOISE * size
+    scale = np.maximum((x / size).std(0) * size, floor)
     centred, k = (x - centre) / scale, count / (count - 1)
     spread, turn = np.linalg.eigh(centred.T @ centred + np.diag(count * (floor / scale) ** 2))
     squares = (centred @ turn) ** 2

@@ -17,6 +17,7 @@ MAX_COLUMNS = 1024
 LEEWAY = 1e-6
 """A proof covers this share beyond the radius, for the rounding in `distance` and in fitting it again."""
 
+_UNDERFLOW = 1e-150  # what a norm loses when its squares are too small for float64
 _SVD_ERROR = 1e-10  # LAPACK finds the largest singular value within a small multiple of size·2⁻⁵³
 
 
@@ -42,6 +43,10 @@ class Ellipsoid:
             if not (centre.isfinite().all() and axes.isfinite().all() and 0 < radius < math.inf):
                 raise DomainError("an ellipsoid needs finite numbers and a radius above 0")
             scale = axes.abs().amax(1)  # rows of one size, or pivoting would follow the inputs' units
+            if not ((scale > 1e-100) & (scale < 1e100)).all():  # their squares must not leave float64
+                raise DomainError(
+                    "an ellipsoid's inputs must spread by between 1e-100 and 1e100; rescale them"
+                )
             inverse = torch.linalg.inv_ex(axes / scale[:, None]).inverse / scale
         residual = (inverse @ axes - torch.eye(count).to(axes)).abs()
         defect = float((residual + summing_error(count) * inverse.abs() @ axes.abs()).norm())
@@ -60,7 +65,7 @@ class Ellipsoid:
             dim=-1
         )
         reach = weights @ self.centre + self.radius * (weights @ self.axes).norm(dim=-1)
-        return reach + 2 * summing_error(len(self.columns)) * size
+        return reach + 2 * summing_error(len(self.columns)) * size + self.radius * _UNDERFLOW
 
     def bounds(self) -> tuple[Tensor, Tensor]:
         """The range of each of its columns."""

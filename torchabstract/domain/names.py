@@ -4,7 +4,8 @@ import operator
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from ..errors import ArgumentError, DomainError
@@ -64,11 +65,21 @@ def find_name(name: str, names: Sequence[str]) -> list[int]:
 
     The last is how exporters spell a column: hours_per_week for hours-per-week, and _2nd for 2nd.
     """
-    for spelling in (str, _loosely, _as_identifier):
-        wanted = spelling(name)
-        if found := [i for i, other in enumerate(names) if spelling(other) == wanted]:
-            return found
-    return []
+    found = (places.get(spelling(name)) for spelling, places in _spellings(tuple(names)))
+    return list(next(filter(None, found), ()))
+
+
+@lru_cache(maxsize=8)  # a wide table is searched once for each of its columns
+def _spellings(names: tuple[str, ...]) -> list[tuple[Callable[[str], str], dict[str, list[int]]]]:
+    tiers: list[tuple[Callable[[str], str], dict[str, list[int]]]] = [
+        (str, {}),
+        (_loosely, {}),
+        (_as_identifier, {}),
+    ]
+    for spelling, places in tiers:
+        for i, name in enumerate(names):
+            places.setdefault(spelling(name), []).append(i)
+    return tiers
 
 
 def _loosely(name: str) -> str:
