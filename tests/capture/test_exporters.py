@@ -1,23 +1,15 @@
-"""Files as PyTorch and scikit-learn write them."""
+"""Files as PyTorch writes them."""
 
 import json
 import pickle
 import zipfile
 
-import numpy as np
-import pandas as pd
 import pytest
 import torch
-from skl2onnx import to_onnx
-from sklearn.compose import ColumnTransformer
-from sklearn.impute import SimpleImputer
-from sklearn.neural_network import MLPClassifier, MLPRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, RobustScaler, StandardScaler
 from torch import nn
 
 import torchabstract as ta
-from tests.capture.graphs import assert_loads_as_it_runs, saved
+from tests.capture.graphs import assert_loads_as_it_runs
 from tests.capture.zoo import BOX, GRID, MODELS, assert_lowered_gives, mlp, points_of, seeded
 from torchabstract.capture import lower
 
@@ -164,62 +156,3 @@ def test_an_archive_runs_no_code(tmp_path):
     with pytest.raises(ta.ModelError, match="never runs a pickle"):
         ta.load(tmp_path / "model.pt")
     assert not sprung.exists()
-
-
-TABLE = np.random.default_rng(0).normal([0, 100, -5], [1, 30, 0.1], (60, 3))
-RANGES = ta.Domain(TABLE.min(0), TABLE.max(0))
-SETTINGS = {"hidden_layer_sizes": (5, 4), "max_iter": 5, "random_state": 0}
-
-
-@pytest.mark.parametrize(
-    ("scaler", "dtype", "estimator", "target"),
-    [
-        (None, np.float32, MLPRegressor, TABLE[:, 0]),
-        (StandardScaler(), np.float32, MLPRegressor, TABLE[:, :2]),
-        (StandardScaler(), np.float64, MLPRegressor, TABLE[:, 0]),
-        (MinMaxScaler(clip=True), np.float32, MLPClassifier, TABLE[:, 0] > 0),
-        (RobustScaler(), np.float32, MLPClassifier, np.array(["low", "mid", "high"] * 20)),
-        (StandardScaler(), np.float32, MLPClassifier, (TABLE[:, 1] > 100).astype(int)),
-    ],
-)
-def test_scikit_learn(scaler, dtype, estimator, target, tmp_path):
-    pipeline = make_pipeline(*filter(None, [scaler, estimator(**SETTINGS)])).fit(TABLE, target)
-    model = assert_loads_as_it_runs(saved(to_onnx(pipeline, TABLE.astype(dtype)), tmp_path), RANGES)
-    expected = pipeline.predict_proba(TABLE) if estimator is MLPClassifier else pipeline.predict(TABLE)
-    outputs = model(torch.from_numpy(TABLE)).detach()
-    np.testing.assert_allclose(outputs, expected.reshape(len(TABLE), -1), atol=1e-4, rtol=1e-4)
-
-
-def test_an_imputer_fills_gaps_and_changes_nothing_in_the_domain(tmp_path):
-    gaps = np.where(np.eye(60, 3), np.nan, TABLE).astype(np.float32)
-    pipeline = make_pipeline(SimpleImputer(), StandardScaler(), MLPRegressor(**SETTINGS)).fit(
-        gaps, TABLE[:, 0]
-    )
-    model = assert_loads_as_it_runs(saved(to_onnx(pipeline, gaps), tmp_path), RANGES)
-    np.testing.assert_allclose(
-        model(torch.from_numpy(gaps)).detach()[:, 0], pipeline.predict(gaps), atol=1e-4
-    )
-
-
-def test_an_imputer_that_replaces_a_number_is_refused(tmp_path):
-    pipeline = make_pipeline(SimpleImputer(), MLPRegressor(**SETTINGS)).fit(TABLE, TABLE[:, 0])
-    graph = to_onnx(pipeline, TABLE.astype(np.float32))
-    (marker,) = (a for node in graph.graph.node for a in node.attribute if a.name == "replaced_value_float")
-    marker.f = 0
-    with pytest.raises(ta.ModelError, match="makes a jump"):
-        ta.load(saved(graph, tmp_path))
-
-
-def test_an_encoder_is_refused_with_its_own_way_round(tmp_path):
-    codes = np.arange(120).reshape(60, 2) % 3
-    pipeline = make_pipeline(OneHotEncoder(), MLPRegressor(**SETTINGS)).fit(codes, TABLE[:, 0])
-    with pytest.raises(ta.ModelError, match="OneHotEncoder.*one_hot="):
-        ta.load(saved(to_onnx(pipeline, codes), tmp_path))
-
-
-def test_a_pipeline_on_a_data_frame_names_its_columns(tmp_path):
-    frame = pd.DataFrame(TABLE.astype(np.float32), columns=["a", "b", "c"])
-    columns = ColumnTransformer([("scale", StandardScaler(), ["c", "b"])], remainder="passthrough")
-    pipeline = make_pipeline(columns, MLPRegressor(**SETTINGS)).fit(frame, TABLE[:, 0])
-    model = assert_loads_as_it_runs(saved(to_onnx(pipeline, frame), tmp_path), RANGES)
-    assert model.input_names == ("a", "b", "c")

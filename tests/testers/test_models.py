@@ -129,6 +129,7 @@ def test_the_command_reads_every_format(files, names):
     run = CliRunner().invoke(main, [*arguments, "zero", "--json", "-"])
     result = json.loads(run.stdout)
     assert (run.exit_code, result["verdict"]) == (1, "REJECT")
+    assert ("with a ReLU between" in result["claim"]) == (names != ["net.onnx"])
     assert result["witness"] == testers.check_zero(model).witness.tolist()
     run = CliRunner().invoke(main, [*arguments, "0", "--method", "vanilla", "--samples", "1"])
     assert run.exit_code == 0 and "no bound" in run.stdout

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .. import search
 from ..arguments import checked_device
 from ..budget import Budget
-from ..capture import lower
+from ..capture import as_module, lower
 from ..domain import Domain, checked_domain
 from ..question import output_rows
 from ..report import Names
@@ -38,8 +38,9 @@ class Study:
         device: Any = None,
         n_jobs: int = 1,
     ) -> None:
+        model = as_module(model, checked_domain(domain))
         self.budget = start_clock(timeout, model, device)
-        self.domain, self.logits = checked_domain(domain), logits
+        self.domain, self.logits = domain, logits
         self.solver = Solver.of(method, n_jobs)
         self.method_name, self.method = method, self.solver.method
         self.lowered = lower(model, domain, logits=logits)

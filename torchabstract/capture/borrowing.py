@@ -25,8 +25,8 @@ def device_of(model: nn.Module) -> torch.device:
 def _require_usable(model: nn.Module, most_weights: Any) -> None:
     if not isinstance(model, nn.Module):
         raise ModelError(
-            f"the model is a {type(model).__name__}; give an nn.Module, or ta.load(path) of an ONNX or "
-            ".pt2 file. skl2onnx and Keras can write one"
+            f"the model is a {type(model).__name__}; give an nn.Module, a fitted scikit-learn model, or "
+            "ta.load(path) of an ONNX file, which Keras can write"
         )
     for name, module in model.named_modules():
         scripted = isinstance(module, torch.jit.ScriptModule)

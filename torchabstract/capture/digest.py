@@ -16,6 +16,7 @@ from ..domain import Domain
 from ..errors import Error
 from .borrowing import borrowed
 from .calling import tapes
+from .intake import by_label
 from .operands import numbers
 from .tape import Array, Curves, Kinks, Norm, Products, Softmax, Step, Sums, Tape, Whole
 
@@ -73,6 +74,7 @@ def fingerprint(model: nn.Module, domain: Domain | None = None) -> str:
     Names, modes and devices do not count, but hooks and the code of `forward` do. A model that cannot be
     recorded is identified by its weights and the types of its layers.
     """
+    model = by_label(model, domain)
     with borrowed(model):
         try:
             signature, tape = next(tapes(model, None if domain is None else domain.lower))

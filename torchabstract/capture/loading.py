@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +18,7 @@ from .folding import FoldedTape
 from .lowering import read
 from .modules import to_module
 from .program import Graph, LoadedChain, LoadedGraph, split_row
+from .table_model import TableModel
 from .tape import ONE, Sums
 
 REFERENCE_ROWS = 8
@@ -100,15 +102,39 @@ def _layer_for_layer(folded: FoldedTape) -> bool:
     return not folded.inexact.any() and len(products) == len(folded.network.layers)
 
 
-def _module(graph: Graph) -> nn.Module:
+def _output_names(graph: Graph, folded: FoldedTape) -> tuple[str, ...] | None:
+    count = len(folded.tape.outputs)
+    if graph.classes:
+        return (
+            tuple(f"P({label})" for label in graph.classes)
+            if folded.head and count == len(graph.classes)
+            else None
+        )
+    # Exporters number the values that nobody has named.
+    return (
+        graph.outputs if count == len(graph.outputs) and all(map(str.isidentifier, graph.outputs)) else None
+    )
+
+
+def _module(graph: Graph) -> Any:
     program, folded = _interpret(graph)
-    if graph.names and len(graph.names) != program.n_inputs:
+    model: Any = program
+    if graph.encoding:
+        model, program.input_names = TableModel(program, graph.encoding, program.like), None
+    elif graph.names and len(graph.names) != program.n_inputs:
         raise ModelError(f"it names {len(graph.names)} inputs but takes {program.n_inputs}; export it again")
-    if not graph.plain or not _layer_for_layer(folded):
-        return program
-    chain = LoadedChain(*to_module(replace(folded.network, head=folded.head), program.file_dtype)).eval()
-    chain.input_names = graph.names
-    return chain
+    elif graph.plain and _layer_for_layer(folded):
+        model = LoadedChain(*to_module(replace(folded.network, head=folded.head), program.file_dtype)).eval()
+        model.input_names = graph.names
+    if graph.categories:
+        model.categories = graph.categories
+    model.output_names = _output_names(graph, folded)
+    return model
+
+
+def from_onnx(data: bytes) -> nn.Module:
+    """A graph that this process has made, and that holds all of its weights."""
+    return _module(_parse(data, Path()))
 
 
 def data_files(path: str | os.PathLike[str]) -> list[Path]:
@@ -126,15 +152,16 @@ def data_files(path: str | os.PathLike[str]) -> list[Path]:
 def load(path: str | os.PathLike[str]) -> nn.Module:
     """An ONNX, .pt2 or .nnet file as a module from (batch, n) to (batch, m), in eval mode.
 
-    The module has `n_inputs`, and `input_names` (None unless the file names its columns). A model that cannot
-    be analysed is refused here. No pickle is run, and nothing outside the file's folder is read.
+    The module has `n_inputs`, and `input_names` (None unless the file names its columns). An input in
+    `categories` holds the position of one of its labels there. A model that cannot be analysed is refused
+    here. No pickle is run, and nothing outside the file's folder is read.
     """
     is_text = str(path).lower().removesuffix(".gz").endswith(".nnet")
     content = (read_text if is_text else read_bytes)(path, limits.FILE_BYTES)
     label = printable(os.fspath(path))
     try:
         with torch.inference_mode(False), torch.device("cpu"):
-            return _module(_parse(content, Path(path).parent))
+            model = _module(_parse(content, Path(path).parent))
     except Error as error:
         raise type(error)(f"{label}: {error}") from error
     except Exception as error:  # protobuf, zipfile, json and numpy each have their own ways to reject bytes
@@ -143,3 +170,5 @@ def load(path: str | os.PathLike[str]) -> nn.Module:
             f"{label} is not a readable ONNX or .pt2 model ({cause}). If it is a pickle, a checkpoint or a "
             "Keras file, export the model to ONNX; otherwise it is damaged, so export it again"
         ) from error
+    model.model_name = Path(path).name
+    return model

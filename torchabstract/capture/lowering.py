@@ -21,6 +21,7 @@ from .definedness import network_bounds, with_limits
 from .digest import tape_hash
 from .drift import Bounds, Survey, survey
 from .folding import FoldedTape, fold, unsquashed
+from .intake import by_label
 from .ranges import broken_index, index_inputs
 from .rounding import node_errors
 from .running import Runner
@@ -176,9 +177,9 @@ def lower(
     factors of products to suit the domain. `mixed_head` takes any affine map of final sigmoids or tanhs as
     the head, as version 1 of the certificate does. The model is not changed.
     """
+    model = by_label(model, domain)
     if domain is not None:
         _require_same_order(getattr(model, "input_names", None), checked_domain(domain))
-        domain.require_codes()
     typical = (domain.lower.numpy(), domain.upper.numpy()) if domain is not None and balance else None
     with borrowed(model):
         signature, folded = read(model, domain, typical=typical, mixed_head=mixed_head)

@@ -12,6 +12,7 @@ from torch import Tensor, fx, nn
 from ..activations import CURVES, KINK, kind_of
 from ..domain import Domain
 from ..network import Head, Network
+from .intake import as_module
 from .lowering import lower
 from .tiers import Normalisation, Tier, tiers_of
 
@@ -137,7 +138,7 @@ def trace(model: nn.Module, domain: Domain | None = None) -> fx.GraphModule:
     Scalers, BatchNorm and hooks are folded into the Linear layers, whose weights are then rounded to the
     model's dtype. `domain` is needed only where the model does not show how many inputs it takes.
     """
-    lowered = lower(model, domain)
+    lowered = lower(as_module(model, domain), domain)
     with torch.inference_mode(False):
         chain = _sequence(lowered.tiers, lowered.network.head, lowered.network.dtype).to(lowered.device)
     graph = fx.Graph()

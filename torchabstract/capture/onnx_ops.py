@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import limits
+from . import limits, onnx_ml_ops
 from .program import BATCH_STATISTICS, LIVE_DROPOUT, Refused, with_one_row
 
 Integers = Tensor | Sequence[int]
@@ -74,33 +74,14 @@ def _batch_norm(
         raise Refused(BATCH_STATISTICS)
     operands = x, scale, bias, mean.detach(), variance.detach()
     widest = functools.reduce(torch.promote_types, (operand.dtype for operand in operands))
-    return torch.batch_norm(*(t.to(widest) for t in operands), False, 0.0, epsilon, False).to(x.dtype)
+    wide, scale, bias, mean, variance = (operand.to(widest) for operand in operands)
+    return torch.batch_norm(wide, scale, bias, mean, variance, False, 0.0, epsilon, False).to(x.dtype)
 
 
 def _dropout(x: Tensor, ratio: Any = 0.5, training_mode: Tensor | None = None, *, seed: int = 0) -> Tensor:
     if training_mode and (ratio is None or ratio):
         raise Refused(LIVE_DROPOUT)
     return x
-
-
-def _scaler(
-    x: Tensor, *, offset: Sequence[float] = (0.0,), scale: Sequence[float] = (1.0,), dtype: torch.dtype
-) -> Tensor:
-    x = x.to(dtype)
-    return (x - x.new_tensor(offset)) * x.new_tensor(scale)
-
-
-def _imputer(
-    x: Tensor,
-    *,
-    imputed_value_floats: Sequence[float] = (),
-    replaced_value_float: float = 0.0,
-    imputed_value_int64s: Sequence[int] = (),
-    replaced_value_int64: int = 0,
-) -> Tensor:
-    if imputed_value_int64s or not math.isnan(replaced_value_float):
-        raise ValueError("it replaces a number, which makes a jump; let NaN mark the missing values")
-    return torch.where(x.isnan(), x.new_tensor(imputed_value_floats), x)
 
 
 def _reshape(x: Tensor, shape: Tensor, *, frozen: int | None, allowzero: int = 0) -> Tensor:
@@ -313,6 +294,13 @@ def _pow(x: Tensor, power: Tensor) -> Tensor:
     return x.pow(power.item() if single else power).to(x.dtype)
 
 
+def _product(x: Tensor, dim: list[int], keepdim: bool) -> Tensor:
+    for axis in dim:
+        limits.require_at_most(x.shape[axis], limits.OPERATIONS, "factors in a product")
+        x = functools.reduce(torch.mul, x.split(1, axis)) if x.shape[axis] else x.prod(axis, keepdim=True)
+    return x if keepdim else x.squeeze(dim)
+
+
 def _reduce(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def operator(
         x: Tensor, axes: Integers | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
@@ -375,6 +363,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "GlobalMaxPool": lambda x: x.amax(list(range(2, x.ndim)), keepdim=True),
     "ReduceMax": _reduce(torch.amax),
     "ReduceMin": _reduce(torch.amin),
+    "ReduceProd": _reduce(_product),
     "ReduceL1": _reduce(lambda x, dim, keepdim: x.abs().sum(dim, keepdim)),
     "ReduceSumSquare": _reduce(lambda x, dim, keepdim: x.square().sum(dim, keepdim)),
     "ReduceL2": _reduce(torch.linalg.vector_norm),
@@ -402,8 +391,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Tile": lambda x, repeats: x.repeat(_ints(repeats)),
     "Where": lambda condition, a, b: torch.where(condition, a, b),
     "IsNaN": lambda x: x.isnan(),
-    "ai.onnx.ml.Imputer": _imputer,
-    "ai.onnx.ml.Scaler": _scaler,
+    **onnx_ml_ops.OPERATORS,
     "ai.onnx.ml.ArrayFeatureExtractor": _features,
     # The rest serve to compute shapes and weights. On the input's values they are refused.
     "Shape": lambda x, *, start=0, end=None: torch.tensor(
@@ -416,7 +404,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Less": lambda a, b: a.lt(b),
     "Greater": lambda a, b: a.gt(b),
     "Not": lambda x: x.logical_not(),
-    "ReduceProd": _reduce(lambda x, dim, keepdim: x.prod(*dim, keepdim=keepdim)),
 }
 
 

@@ -110,16 +110,21 @@ class MaxPool(OpRun):
 STAND_INS: list[Any] = [BatchNormalization, Softplus, Gelu, GlobalMaxPool, Slice, AveragePool, MaxPool]
 
 
-def evaluate(
-    nodes: Sequence[NodeProto], opsets: dict[str, int], graph: Graph, inputs: list[Tensor]
-) -> list[Tensor]:
-    """The outputs of the graph with these nodes, for its inputs as the file lays them out."""
+def evaluator(nodes: Sequence[NodeProto], opsets: dict[str, int]) -> ReferenceEvaluator:
     plain = [
         helper.make_node("Identity", n.input[:1], n.output[:1]) if n.op_type == "Dropout" else n
         for n in nodes
     ]
-    evaluator = ReferenceEvaluator(helper.make_graph(plain, "", [], []), opsets=opsets, new_ops=STAND_INS)
+    return ReferenceEvaluator(helper.make_graph(plain, "", [], []), opsets=opsets, new_ops=STAND_INS)
+
+
+def evaluate(
+    nodes: Sequence[NodeProto], opsets: dict[str, int], graph: Graph, inputs: list[Tensor]
+) -> list[Tensor]:
+    """The outputs of the graph with these nodes, for its inputs as the file lays them out."""
     feeds = graph.constants | {spec.name: x for spec, x in zip(graph.inputs, inputs, strict=True)}
     with np.errstate(all="ignore"):
-        outputs = evaluator.run(list(graph.outputs), {name: x.numpy() for name, x in feeds.items()})
+        outputs = evaluator(nodes, opsets).run(
+            list(graph.outputs), {name: x.numpy() for name, x in feeds.items()}
+        )
     return [torch.from_numpy(np.array(y)) for y in outputs]

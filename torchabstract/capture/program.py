@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import Error, ModelError
+from .encoding import Encoding
 
 FEW_ROWS = 32  # up to here a loop beats vmap, whose first call takes a while
 LIVE_DROPOUT = (
@@ -84,6 +85,7 @@ class Input:
     shape: tuple[int, ...]
     dtype: torch.dtype
     batched: bool = False  # the first axis is dynamic; `shape` gives it as 1
+    text: bool = False
 
 
 def row_dtype(inputs: Sequence[Input], constants: Mapping[str, Tensor]) -> torch.dtype:
@@ -102,6 +104,9 @@ class Graph:
     names: tuple[str, ...] | None = None  # of the input columns
     plain: bool = False  # one chain of matrix products, biases, activations and reshapes
     reference: Callable[[list[Tensor]], list[Tensor]] | None = None  # evaluates the file without our code
+    encoding: Encoding | None = None  # from a table's columns, which `names` then names, to `inputs`
+    classes: Sequence[str] | None = None  # a classifier's labels
+    categories: Mapping[str, tuple[Any, ...]] | None = None  # the labels of inputs that hold codes
 
 
 def with_one_row(x: Tensor, shape: Sequence[int], frozen: int | None) -> list[int]:

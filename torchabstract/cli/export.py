@@ -46,7 +46,7 @@ def command(
 
     model, domain = sources.load(model_path, domain_options)
     chosen = domain.select(selection.chosen_inputs(inputs, domain))
-    lowered = capture.lower(model, domain, logits=logits)
+    lowered = capture.lower(capture.as_module(model, domain), domain, logits=logits)
     if head := lowered.network.head:
         raise ArgumentError(
             f"the queries cannot express a final {head.kind}; pass --logits, with a threshold on the logits"

@@ -71,7 +71,7 @@ def load(model_path: str, options: DomainOptions) -> tuple["nn.Module", "Domain"
         low, high = options.bounds
         domain = _declared(Domain([low] * width, [high] * width, names), options, labelled)
     else:
-        domain = _from_table(options, names, width, labelled)
+        domain = _from_table(options, names, width, labelled, getattr(model, "whole_columns", []))
     limits = [limit for text in options.constraint for limit in constraints.parse(text, domain.names)]
     domain = domain.replace(step=_steps(domain, options.step), constraints=[*domain.constraints, *limits])
     if not domain.is_box:
@@ -93,7 +93,7 @@ def _in_model_order(domain: "Domain", names: Sequence[str] | None) -> "Domain":
 
 
 def _from_table(
-    options: DomainOptions, names: Sequence[str] | None, width: int, labelled: Labels
+    options: DomainOptions, names: Sequence[str] | None, width: int, labelled: Labels, whole: list[int]
 ) -> "Domain":
     from ..domain import Domain, from_data, matching, rows, tables
 
@@ -104,7 +104,7 @@ def _from_table(
     read = rows.read_rows(data, found, {**labelled, **_categories(options, found.names)})
     integer = [
         found.names[key] if isinstance(key, int) and -width <= key < width else str(key)
-        for key in keys(options.integer, found.names)
+        for key in [*keys(options.integer, found.names), *whole]
     ]
     domain = Domain(
         **from_data.arguments(

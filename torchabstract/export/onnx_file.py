@@ -36,13 +36,14 @@ def export_onnx(
 
     Scalers, BatchNorm, branches and leaky slopes are folded into the chain. A final sigmoid, tanh or softmax
     stays, unless `logits` is set. The file is float64 for a float64 model, and float32 for any other.
-    `input_names` are stored for `ta.load`, and default to the model's own.
+    `input_names` are stored for `ta.load`, and default to the model's own. So are its `categories`.
     """
     write_atomically(path, onnx_bytes(model, input_names=input_names, logits=logits))
 
 
 def onnx_bytes(model: nn.Module, *, input_names: Sequence[str] | None = None, logits: bool = False) -> bytes:
     """The file that `export_onnx` writes."""
+    model = capture.as_module(model, None)
     lowered = capture.lower(model, logits=logits)
     network = lowered.network
     names = getattr(model, "input_names", None) if input_names is None else input_names
@@ -50,7 +51,12 @@ def onnx_bytes(model: nn.Module, *, input_names: Sequence[str] | None = None, lo
         names = None if names is None else checked_names(names, network.n_inputs)
     except DomainError as error:
         raise ArgumentError(f"input_names must be {network.n_inputs} strings: {error}") from error
-    return _file(network, lowered.tiers, names) if _has_products(network) else network_bytes(network, names)
+    stated, own_names = capture.stated_labels(model), getattr(model, "input_names", None)
+    default = checked_names(None, network.n_inputs)
+    renamed = zip(own_names or default, names or default, strict=False)
+    labels = {new: stated[old] for old, new in renamed if old in stated}
+    tiers = lowered.tiers if _has_products(network) else tiers_of(file_form(network).layers)
+    return _file(network, tiers, names, labels)
 
 
 def _has_products(network: Network) -> bool:
@@ -146,7 +152,9 @@ class _Writer:
         return self.node("Concat", *results, axis=1) if results[1:] else results[0]
 
 
-def _file(network: Network, tiers: Sequence[Tier], input_names: Sequence[str] | None) -> bytes:
+def _file(
+    network: Network, tiers: Sequence[Tier], input_names: Sequence[str] | None, labels: object = None
+) -> bytes:
     from onnx import TensorProto, helper
 
     wide = network.dtype == torch.float64
@@ -168,6 +176,8 @@ def _file(network: Network, tiers: Sequence[Tier], input_names: Sequence[str] | 
         opset_imports=[helper.make_opsetid("", opset)],
         producer_name="torchabstract",
     )
-    if input_names is not None:
-        helper.set_model_props(model, {"input_names": json.dumps(list(input_names))})
+    stored = {"input_names": None if input_names is None else list(input_names), "categories": labels or None}
+    helper.set_model_props(
+        model, {key: json.dumps(value) for key, value in stored.items() if value is not None}
+    )
     return model.SerializeToString()

@@ -33,7 +33,7 @@ def query_files(
 
     The impact on the logits is below it if all the queries on either network are unsat. See docs/export.md.
     """
-    network = capture.lower(model, domain, logits=True).network
+    network = capture.lower(capture.as_module(model, domain), domain, logits=True).network
     rows = output_rows(output, network.n_outputs)
     return network_queries(network, domain, selected_columns(domain, inputs), threshold, rows)
 

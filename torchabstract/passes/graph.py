@@ -36,6 +36,7 @@ class Stage:
 
 def read(model: nn.Module, domain: Domain | None, logits: bool) -> tuple[Network, torch.device]:
     """The model as a pure ReLU network, and its device."""
+    model = capture.as_module(model, domain)
     lowered = capture.lower(model, domain, logits=logits, mixed_head=not logits)
     if lowered.network.head and lowered.network.head.kind == "softmax":
         raise ModelError(

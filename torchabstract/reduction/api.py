@@ -155,6 +155,8 @@ def _result(prover: Prover, budget: float | None) -> Reduction:
     if study.domain.names != tuple(f"x{i}" for i in range(len(study.domain))):
         for module in (folded.module, over, under):
             module.input_names = names  # type: ignore[assignment]
+    for module in (folded.module, over, under):
+        module.categories = {k: v for k, v in study.domain.categories.items() if k in names}  # type: ignore[assignment]
     return Reduction(folded.module, over, under, certificate, curve, prover.status())
 
 

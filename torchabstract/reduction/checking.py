@@ -12,7 +12,7 @@ from .. import search
 from ..analysis.study import Study
 from ..arguments import amount
 from ..budget import Budget
-from ..capture import fingerprint, lower
+from ..capture import as_module, fingerprint, lower
 from ..domain import Domain, checked_domain
 from ..errors import ArgumentError
 from ..network import Network
@@ -74,6 +74,7 @@ def check(
             f"certificate is a {type(certificate).__name__}; give small.certificate or a path"
         )
     claim = Certificate.from_dict(certificate.to_dict())
+    model = as_module(model, claim.domain)
     clock = Budget.of(min(max(4 * claim.seconds, 60), 3600) if timeout is None else timeout)
     with plain_torch():
         small = lower(reduced).network

@@ -10,15 +10,22 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from ..capture import load, lower
+from ..capture import as_module, load, lower
 from ..capture.program import Loaded
 from ..domain import Domain
 from ..errors import FileError, ModelError
+from ..messages import listing
 from .modules import ONLY_CHAINS, module_weights
 from .weights import Weights
 
 MOST_NAMED_LAYERS = 7
 """Up to here, every order of a file's layers is tried against their shapes."""
+
+
+class _Bare(Weights):
+    """From a file that holds no activations."""
+
+    reading = "(the file's matrices, with a ReLU between each two) "
 
 
 def as_weights(model: Any) -> Weights:
@@ -31,6 +38,8 @@ def as_weights(model: Any) -> Weights:
         return open_weights(model)
     if isinstance(model, list | tuple):
         return Weights(model)
+    if isinstance(converted := as_module(model, None), Loaded):
+        return _loaded_weights(converted, logits=True)
     raise ModelError(
         f"the model is a {type(model).__name__}; give an nn.Module, a file, Weights or a list of matrices"
     )
@@ -48,7 +57,7 @@ def open_weights(*paths: str | os.PathLike[str], bound: float | None = None, log
             raise FileError(f"cannot read {file}: it is missing, not a regular file or not readable")
     suffixes = {file.suffix.lower() for file in files}
     if suffixes == {".npy"} and len(files) > 1:
-        return Weights([_map_npy(file) for file in files], bound=bound)
+        return _Bare([_map_npy(file) for file in files], bound=bound)
     if len(files) != 1 or suffixes == {".npy"}:
         raise ModelError("give one model file, or one .npy file for each layer, such as A.npy w.npy")
     if suffixes == {".safetensors"}:
@@ -62,6 +71,10 @@ def _loaded_weights(model: Any, *, logits: bool) -> Weights:
     if isinstance(model, nn.Sequential):
         squashed = isinstance(model[-1], nn.Sigmoid | nn.Tanh | nn.Softmax)
         return module_weights(nn.Sequential(*list(model)[:-1]) if logits and squashed else model)
+    if model.categories:
+        raise ModelError(
+            f"the model takes labels in {listing(model.categories)}, and the testers zeros and ones"
+        )
     lowered = lower(model, Domain.binary(model.n_inputs), logits=logits)
     network = lowered.network
     if curves := [name for layer in network.layers for name in layer.curves]:
@@ -102,7 +115,7 @@ def _map_safetensors(file: Path, bound: float | None) -> Weights:
         if not (matrix if name in partners else name in partners.values()):
             raise ModelError(f"{name!r} in {file} is not a Linear's weight or bias; {ONLY_CHAINS}")
     order = _order({name: tensors[name] for name in names}, file)
-    return Weights(
+    return _Bare(
         [tensors[name] for name in order], [tensors.get(partners[name]) for name in order], bound=bound
     )
 

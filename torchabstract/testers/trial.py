@@ -75,7 +75,7 @@ class Trial:
         return Result(
             verdict=VERDICTS[finding.guarantee],
             guarantee=finding.guarantee,
-            claim=claim,
+            claim=self.oracle.weights.reading + claim,
             method=method,
             witness=None if witness is None else witness.to("cpu", self.oracle.weights.dtype, copy=True),
             queries=self.oracle.queries,

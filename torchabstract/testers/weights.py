@@ -80,6 +80,8 @@ class Weights:
     a ReLU follows; by default, all.
     """
 
+    reading = ""  # what a result has to say of how the network was read
+
     def __init__(
         self,
         matrices: Sequence[Any],

@@ -10,6 +10,7 @@ from torch import nn
 
 from ..analysis.impact import impact
 from ..analysis.study import start_clock
+from ..capture import as_module
 from ..domain import Domain
 from ..errors import FileError
 from ..files import write_together
@@ -50,6 +51,7 @@ def after_training(
 
     >>> ta.training.after_training(model, domain, max_error=0.5, directory="run").reduction.kept
     """
+    model = as_module(model, domain)
     budget = start_clock(timeout, model, device)
     folder = None if directory is None else made(directory)
     settings = {"output": output, "method": method, "logits": logits, "device": device}

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from ..capture import lower
+from ..capture import as_module, lower
 from ..capture.borrowing import borrowed, device_of
 from ..capture.calling import Signature
 from ..domain import Domain, checked_domain
@@ -40,7 +40,7 @@ def _points(domain: Domain) -> Tensor:
 
 def path_bounds(model: nn.Module, domain: Domain) -> Tensor:
     """(n,): each input's range, times the sum over its paths of the product of the weights' sizes."""
-    wanted = torch.is_grad_enabled()
+    model, wanted = as_module(model, domain), torch.is_grad_enabled()
     try:
         return _bounds(model, domain, wanted)
     except _FAILURES as error:
