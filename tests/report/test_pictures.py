@@ -47,12 +47,17 @@ def test_the_page_states_the_claim_and_stands_alone(tmp_path):
         "1.999",
         "2.001",
         "threshold 1.75",
-        "one-hot (colour)",
         "A note.",
         "undecided",
     ):
         assert expected in page.text
     assert ["dose", "0.5", "1.5"] in page.rows and ["age", "20", "20"] in page.rows
+    assert ["colour", "red", "green"] in page.rows and [
+        "2 to 4",
+        "colour",
+        "one-hot",
+        "red, green, blue",
+    ] in page.rows
     ids = {f"#{attributes.get('id')}" for _, attributes in page.tags}
     assert {attributes["href"] for _, attributes in page.tags if "href" in attributes} <= ids
     assert not any(tag in ("script", "link") for tag, _ in page.tags)
@@ -68,6 +73,23 @@ def test_the_page_names_the_model_and_its_outputs():
     page = Page(report.to_html(title="<b>Trial 7"))
     assert page.text.count("<b>Trial 7") == 2 and "can move bleeding of <i>risk.onnx" in page.text
     assert "can move stroke - 2 * bleeding" in str(replace(report, output=(1.0, -2.0)))
+
+
+def test_categories_and_constraints_are_spelled_out():
+    report = example()
+    domain = report.domain.replace(
+        lower=[0.5, 0, 0, 0, 0],
+        upper=[1.5, 2, 1, 1, 1],
+        categories={"age": ["young", "adult", "old"]},
+        constraints=[ta.Constraint({"dose": 1, "red": 1}, upper=2.25)],
+    )
+    pair = torch.tensor([0.5, 0, 1, 0, 0]), torch.tensor([0.5, 2, 1, 0, 0])
+    entries = tuple(replace(entry, witness=pair) for entry in report.entries[:2])
+    report = replace(report, domain=domain, entries=entries)
+    page = Page(report.to_html())
+    assert ["age", "young", "old"] in page.rows and str(domain.constraints[0]) in page.text
+    assert {"young", "adult", "old"} <= set(page.charts()[2])
+    assert max(x for x, y in witness_curve(report, report["dose"]).points if not math.isnan(y)) == 1.25
 
 
 def test_a_page_ignores_the_users_style_and_leaves_no_figure():

@@ -7,7 +7,7 @@ import click
 from ..errors import ArgumentError
 from . import options, selection, sources
 from .console import INTERRUPTED, CtrlC, progress_bar, publish, say
-from .paths import InputFile, OutputFile
+from .paths import InputFile
 
 if TYPE_CHECKING:
     from ..report import Report
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @options.output
 @options.logits
 @click.option("--threshold", type=options.Amount(), help="Only decide whether each impact is at most this.")
-@click.option("--rtol", type=options.Amount(), help="Stop within this share of lower.  [default: 0.01]")
+@options.rtol
 @click.option("--atol", type=options.Amount(), help="Stop within this distance of lower.")
 @options.timeout
 @options.method
@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 @click.option("--resume", metavar="FILE", type=InputFile(), help="Tighten the bounds of a --json report.")
 @options.json
 @options.html
-@click.option("--csv", "csv_path", metavar="FILE", type=OutputFile(), help="Write the table as CSV.")
+@options.title
+@options.csv
 def command(
     model_path: str,
     domain_options: sources.DomainOptions,
@@ -38,6 +39,7 @@ def command(
     resume: str | None,
     json_path: str | None,
     html_path: str | None,
+    title: str | None,
     csv_path: str | None,
     **settings: Any,
 ) -> None:
@@ -73,7 +75,7 @@ def command(
     if csv_path:
         result.to_csv(csv_path)
     if html_path:
-        result.to_html(html_path)
+        result.to_html(html_path, title=title)
     if ctrl_c.pressed:
         say("Interrupted. The bounds above hold.")
         raise SystemExit(INTERRUPTED)

@@ -94,6 +94,16 @@ html = click.option(  # html_path: str | None
     "--html", "html_path", metavar="FILE", type=OutputFile(), help="Write a self-contained page."
 )
 
+title = click.option("--title", metavar="TEXT", help="The heading of the --html page.")  # title: str | None
+
+csv = click.option(  # csv_path: str | None
+    "--csv", "csv_path", metavar="FILE", type=OutputFile(), help="Write the table as CSV."
+)
+
+rtol = click.option(  # rtol: float | None
+    "--rtol", type=Amount(), help="Stop within this share of lower.  [default: 0.01]"
+)
+
 _DOMAIN = [
     click.option(
         "--domain",

@@ -2,8 +2,10 @@
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..text import shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,6 +31,17 @@ def new_figure(width: float, height: float) -> "Figure":
     from matplotlib import pyplot
 
     return pyplot.figure(figsize=(width, height), layout="constrained")
+
+
+def rows_height(count: int) -> float:
+    """Inches for a chart with a row for each of some inputs."""
+    return 1.3 + 0.22 * count
+
+
+def name_rows(axes: "Axes", names: Sequence[str]) -> None:
+    """Label y = 0, 1, ... from the top."""
+    axes.set_yticks(range(len(names)), [shortened(name, 28) for name in names], **LITERAL)
+    axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
 
 
 def finish(axes: "Axes", *, legend: bool = False) -> None:

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from ..domain import Domain
+from ..domain.choices import choices
 from ..question import output_rows
 from ..text import shortened
+from .cases import values_of
 from .charts import ACCENT, LITERAL, REACHED, Margins, finish
 from .entry import Entry
 from .findings import Findings
@@ -68,6 +70,8 @@ def witness_curve(report: Findings, entry: Entry) -> Curve:
         outputs = evaluate(torch.cat([pair, inputs]).to(report.network.device)).cpu()
     values = outputs @ output_rows(report.output, outputs.shape[1]).T
     worst = int((values[0] - values[1]).abs().argmax())
+    if not report.domain.is_box:  # nothing is claimed outside it, so the curve has gaps there
+        values[2:][~report.domain.contains(inputs)] = torch.nan
     heights = values[:, worst].tolist()
     several = report.output is None and values.shape[1] > 1
     y_label = subject(replace(report, output=worst) if several else report).removeprefix("the ")
@@ -81,14 +85,12 @@ def _path(
     """Places along the x axis, the model's input at each, the places of the pair, and how to draw them."""
     columns, label = list(entry.columns), shortened(entry.name, 40)
     fraction = torch.linspace(0, 1, _POINTS, dtype=torch.float64, device="cpu")
-    if group := domain.one_hot.get(entry.name):
-        free = [i for i in columns if domain.upper[i]]
-        none = group.at_most_one and not domain.lower[columns].any()
-        inputs = pair[0].repeat(len(free) + none, 1)
-        inputs[:, columns] = 0
-        inputs[range(len(free)), free] = 1
+    labelled = entry.name in domain.one_hot or entry.name in domain.categories
+    if labelled and (values := choices(domain, columns)) is not None:
+        inputs = pair[0].repeat(len(values), 1)
+        inputs[:, columns] = values
         marked = [float((inputs == point).all(1).int().argmax()) for point in pair]
-        names = tuple(shortened(domain.names[i], 16) for i in free) + ("(none)",) * none
+        names = tuple(shortened(str(name), 16) for name in values_of(domain, columns, inputs))
         return torch.arange(len(inputs), device="cpu"), inputs, marked, (label, False, names)
     if len(columns) > 1:
         inputs = torch.lerp(pair[0], pair[1], fraction[:, None])

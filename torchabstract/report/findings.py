@@ -12,6 +12,17 @@ from .entry import Entry
 from .names import Names
 
 
+def position_among(chosen: list[tuple[str, tuple[int, ...]]], key: Any, domain: Domain, owner: str) -> int:
+    """Which of some labelled groups of columns a name, a position in the model or a tuple stands for."""
+    names, groups = [name for name, _ in chosen], [columns for _, columns in chosen]
+    if isinstance(key, str) and key in names:
+        return names.index(key)
+    found = domain.select([key])
+    if len(found) != 1 or found[0][1] not in groups:
+        raise ArgumentError(f"the {owner} has no entry for {quote(key)}; it covers {listing(names)}")
+    return groups.index(found[0][1])
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Findings:
     entries: tuple[Entry, ...]
@@ -36,14 +47,8 @@ class Findings:
         return iter(self.entries)
 
     def __getitem__(self, key: Any) -> Entry:
-        if isinstance(key, str) and (named := [entry for entry in self if entry.name == key]):
-            return named[0]
-        ((_, columns),) = self.domain.select([key])
-        for entry in self:
-            if entry.columns == columns:
-                return entry
-        names = listing(entry.name for entry in self)
-        raise ArgumentError(f"the report has no entry for {quote(key)}; it covers {names}")
+        chosen = [(entry.name, entry.columns) for entry in self]
+        return self.entries[position_among(chosen, key, self.domain, "report")]
 
     def __contains__(self, key: Any) -> bool:
         try:

@@ -9,6 +9,7 @@ from .. import __version__
 from ..files import write_atomically
 from ..reading import FilePath
 from ..text import down, plain, printable, up
+from .cases import ranges
 from .charts import Drawing, Margins, as_svg
 from .wording import VERDICTS
 
@@ -29,7 +30,9 @@ def _environment() -> "jinja2.Environment":
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters.update(up=up, down=down, plain=plain)
-    environment.globals.update(inf=math.inf, picture=picture, VERDICTS=VERDICTS, release=__version__)
+    environment.globals.update(
+        inf=math.inf, picture=picture, ranges=ranges, VERDICTS=VERDICTS, release=__version__
+    )
     return environment
 
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ..text import down, plain, shortened
-from .charts import ACCENT, LITERAL, POSSIBLE, REACHED, finish, new_figure
+from .charts import ACCENT, LITERAL, POSSIBLE, REACHED, finish, name_rows, new_figure, rows_height
 from .curve import witness_curve
 from .entry import Entry
 from .findings import Findings
@@ -16,17 +16,13 @@ if TYPE_CHECKING:
 
 def as_figure(report: Findings, entry: Entry | None, top: int) -> "Figure":
     curve = witness_curve(report, entry) if entry and report.network else None
-    figure = new_figure(11 if curve else 6.5, max(3.6, bars_height(report, top)))
+    figure = new_figure(11 if curve else 6.5, max(3.6, rows_height(min(len(report), top))))
     axes = figure.subplots(1, 2 if curve else 1, squeeze=False)[0]
     draw_bars(report, top, axes[0])
     if curve and entry:
         curve.draw(axes[1])
         axes[1].set_title(f"The witness: a change of {down(entry.lower)}", loc="left")
     return figure
-
-
-def bars_height(report: Findings, top: int) -> float:
-    return 1.3 + 0.22 * min(len(report), top)
 
 
 def draw_bars(report: Findings, top: int, axes: "Axes") -> None:
@@ -41,8 +37,8 @@ def draw_bars(report: Findings, top: int, axes: "Axes") -> None:
     if report.threshold is not None:
         label = f"threshold {plain(report.threshold)}"
         axes.axvline(min(report.threshold, end), color=ACCENT, linestyle="--", label=label)
-    axes.set_yticks(places, [shortened(entry.name, 28) for entry in entries], **LITERAL)
-    axes.set(xlim=(0, 1.04 * end), ylim=(max(len(entries), 1) - 0.4, -0.6))
+    name_rows(axes, [entry.name for entry in entries])
+    axes.set_xlim(0, 1.04 * end)
     axes.locator_params("x", nbins=6)
     axes.set_xlabel(shortened(f"largest change of {subject(report)}", 50), **LITERAL)
     cut = f": the largest {len(entries)} of {len(report)}" if len(entries) < len(report) else ""
