@@ -4,6 +4,8 @@ from . import training as training
 from .analysis.direction import direction as direction
 from .analysis.impact import impact as impact
 from .analysis.significance import insignificant as insignificant
+from .auditing import Audit as Audit
+from .auditing import audit as audit
 from .capture import load as load
 from .capture import trace as trace
 from .domain import Constraint as Constraint

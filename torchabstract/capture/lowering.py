@@ -14,6 +14,7 @@ from ..domain import Domain, checked_domain
 from ..domain.names import find_name
 from ..errors import ArgumentError, DomainError, ModelError
 from ..network import Network
+from ..precision import round_down, round_up
 from . import agreement
 from .borrowing import borrowed
 from .calling import NAME_SHAPES, Signature, tapes
@@ -43,6 +44,11 @@ class Lowered:
         if self._domain_box is None:
             raise ArgumentError("drift and rounding are bounds over a domain; give lower() one")
         return self._domain_box
+
+    def over(self, lower: Tensor, upper: Tensor) -> "Lowered":
+        """With `drift` and `rounding` for a box within the domain."""
+        dtype = self.network.dtype
+        return replace(self, _domain_box=(round_down(lower, dtype).numpy(), round_up(upper, dtype).numpy()))
 
     @functools.cached_property
     def _intervals(self) -> Bounds:

@@ -45,8 +45,8 @@ class _Program(click.Group):
 @click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="torchabstract")
 def main() -> None:
-    """Prove how far each input can move a ReLU network, and remove inputs with a certified error.
+    """Prove how far each input can move a network, and remove inputs with a certified error.
 
-    Exit status: 0 done, 1 a check failed or stayed undecided, 2 bad input, 130 interrupted.
+    Exit status: 0 done, 1 failed or unknown, 2 bad input, 3 a gate stayed undecided, 130 interrupted.
     """
     atexit.register(gc.freeze)  # or Python spends 0.2 s of its exit on collecting torch's objects

@@ -38,18 +38,20 @@ def share_of(hits: int, total: int, risk: float, *, exact: bool) -> Share:
     return Share(hits / total, lower, upper, False, risk)
 
 
-def log_binomial_cdf(total: int, rate: float) -> Tensor:
-    """ln P(at most k hits) for k = 0..total."""
-    k = torch.arange(total + 1, dtype=torch.float64, device="cpu")
+def log_binomial_cdf(total: int, rate: float, span: range | None = None) -> Tensor:
+    """ln P(at most k hits) for k = 0..total, or for the k in `span` if fewer hits are negligible."""
+    span = span or range(total + 1)
+    k = torch.arange(span.start, span.stop, dtype=torch.float64, device="cpu")
     ways = math.lgamma(total + 1) - (k + 1).lgamma() - (total - k + 1).lgamma()
     return (ways + k * math.log(rate) + (total - k) * math.log1p(-rate)).logcumsumexp(0)
 
 
 def _largest_rate(hits: int, total: int, risk: float) -> float:
     low, high = hits / total, 1.0
+    span = range(max(hits - 20 * math.isqrt(hits) - 50, 0), hits + 1)  # the mean is at least hits
     while high - low > 1e-7:
         middle = (low + high) / 2
         low, high = (
-            (middle, high) if log_binomial_cdf(total, middle)[hits] > math.log(risk) else (low, middle)
+            (middle, high) if log_binomial_cdf(total, middle, span)[-1] > math.log(risk) else (low, middle)
         )
     return high

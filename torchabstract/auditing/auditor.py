@@ -1,0 +1,169 @@
+"""Sharing the time among the cells, a chunk at a time, so that the working memory is capped."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import search
+from ..analysis.intervals import prove
+from ..analysis.study import Study
+from ..domain.choices import choices
+from ..question import Question, Stop
+from .allowances import Allowances
+from .chunk import Chunk, where
+from .decisions import Rule
+from .listing import MOST_POINTS, answer_by_listing
+from .regions import Regions
+from .searching import answer_by_search
+from .verdicts import Judge
+from .witnesses import Witnesses
+
+_QUESTIONS = 1024
+"""In one call of the engine, for each worker."""
+
+_VALUES = 2**22
+"""In the points of one chunk."""
+
+_POINTS_A_QUESTION = 32
+"""What a question and the hunt for its flip take in memory."""
+
+_LEAST_SECONDS_A_CELL = 1e-3
+"""Where time is short, some cells get answers that are of use, and not all cells answers that are not."""
+
+_STATE = ("lower", "upper", "stable", "flips", "impact_open", "verdict_open")
+
+
+def listed_values(regions: Regions, columns: Sequence[int]) -> Tensor | None:
+    """The values that the studied columns take, if nothing else moves and they are few."""
+    alone = set(regions.moving) <= set(columns)
+    return choices(regions.domain, columns, MOST_POINTS) if alone else None
+
+
+class _Task(NamedTuple):
+    group: int
+    rows: Tensor  # their positions
+
+
+class Auditor:
+    """Holds the state (rows, groups) of all cells, which is valid at any time."""
+
+    def __init__(
+        self,
+        study: Study,
+        regions: Regions,
+        groups: Sequence[tuple[int, ...]],
+        rule: Rule | None,
+        progress: search.Progress | None,
+    ) -> None:
+        self.study, self.regions, self.groups, self._progress = study, regions, groups, progress
+        self._values = [listed_values(regions, columns) for columns in groups]
+        engine = any(values is None for values in self._values)
+        self.allowances = Allowances(study, regions.domain, engine=engine)
+        self.judge = Judge(study, rule, self.allowances) if rule else None
+        self.witnesses = Witnesses(regions.rows.to(study.network.dtype), groups, regions.moving)
+        self.beyond = regions.beyond(study.network.dtype)
+        self.lower = regions.rows.new_zeros(len(regions.rows), len(groups))
+        self.upper = torch.full_like(self.lower, torch.inf)
+        self.stable, self.flips, self.impact_open, self.verdict_open = (
+            torch.full_like(self.lower, value, dtype=torch.bool) for value in (False, False, True, bool(rule))
+        )
+        self._finished = 0
+
+    @property
+    def open(self) -> Tensor:
+        return self.impact_open | self.verdict_open
+
+    def run(self, stop: Stop) -> None:
+        self.allowances.inside, self.allowances.everywhere  # noqa: B018 (now, so that the timeout covers them)
+        self._report()
+        for task, values in self._listings():
+            # The first chunk costs too little to refuse.
+            if stop.budget.spent and self._finished:
+                break
+            chunk = self._load(task)
+            answer_by_listing(self.study, self.judge, chunk, values)
+            self._store(task, chunk)
+        while not stop.budget.spent and (waiting := int(self.open.sum())):
+            for task in self._searches():
+                if stop.budget.spent:
+                    break
+                cells = len(task.rows)
+                share = stop.share(
+                    cells / waiting, least=cells * _LEAST_SECONDS_A_CELL / self.study.solver.workers
+                )
+                chunk = self._load(task)
+                answer_by_search(self.study, self.judge, chunk, share, self._progress and self._report)
+                self._store(task, chunk)
+                waiting -= cells
+        self._bound_the_rest(stop)
+
+    def _listings(self) -> Iterator[tuple[_Task, Tensor]]:
+        """A row that lies beyond the range of the studied input has a region of its own, for the engine."""
+        listed = [(group, values) for group, values in enumerate(self._values) if values is not None]
+        for group, values in sorted(listed, key=lambda item: len(item[1])):
+            index = where(~self.beyond[:, list(self.groups[group])].any(1))
+            for part in self._parts(index, len(values) + 4, len(index)):
+                yield _Task(group, part), values
+
+    def _searches(self) -> list[_Task]:
+        """In the order of the rows, so that every input has its turn early."""
+        aims = self.judge.rule.n_aims if self.judge else 1
+        most = max(_QUESTIONS * self.study.solver.workers // aims, 1)
+        tasks = [
+            _Task(group, part)
+            for group, waiting in enumerate(self.open.T)
+            for part in self._parts(where(waiting), _POINTS_A_QUESTION + 4 * aims, most)
+        ]
+        return sorted(tasks, key=lambda task: int(task.rows[0]))
+
+    def _parts(self, index: Tensor, points_each: int, most: int) -> Sequence[Tensor]:
+        if not len(index):
+            return ()
+        width = len(self.regions.domain) + self.study.network.n_outputs
+        size = max(min(_VALUES // (points_each * width), most), 1)
+        return index.tensor_split(-(-len(index) // size))
+
+    def _load(self, task: _Task) -> Chunk:
+        (group, index), columns = task, self.groups[task.group]
+        beyond, allowance = self.beyond[index], self.lower.new_zeros(len(index))
+        if self.judge:
+            inside, outside = map(
+                self.judge.rule.allowance, (self.allowances.inside, self.allowances.everywhere)
+            )
+            allowance = outside.where(beyond.any(1), inside)
+        return Chunk(
+            columns=columns,
+            rows=self.witnesses.rows[index].double(),
+            boxes=self.regions.boxes(index, columns, beyond, self.study.network.dtype),
+            allowance=allowance,
+            pairs=self.witnesses.get(index, group).double(),
+            **{name: getattr(self, name)[index, group] for name in _STATE},
+        )
+
+    def _store(self, task: _Task, chunk: Chunk) -> None:
+        """The point nearer to the row comes first in a pair."""
+        distance = (chunk.pairs - chunk.rows[:, None]).abs().sum(2)
+        swapped = distance[:, 0] > distance[:, 1]
+        self.witnesses.put(
+            task.rows, task.group, chunk.pairs.flip(1).where(swapped[:, None, None], chunk.pairs)
+        )
+        for name in _STATE:
+            getattr(self, name)[task.rows, task.group] = getattr(chunk, name)
+        self._finished += int((~chunk.impact_open & ~chunk.verdict_open).sum())
+        self._report()
+
+    def _report(self, *_: int) -> None:
+        if self._progress:
+            try:
+                self._progress(self._finished, self.lower.numel())
+            except StopIteration:
+                self.study.budget.interrupt()
+
+    def _bound_the_rest(self, stop: Stop) -> None:
+        """A cell that the time did not reach gets the bound of a box around all regions."""
+        if groups := where(self.upper.isinf().any(0)).tolist():
+            questions = [Question(self.groups[group], self.study.rows) for group in groups]
+            for group, answer in zip(groups, prove(self.study, questions, stop.share(0)), strict=True):
+                self.upper[:, group].clamp_(max=answer.upper)

@@ -1,0 +1,26 @@
+"""Some rows and one input, with what is known about them so far. A *cell* is one row with one input."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(eq=False)
+class Chunk:
+    columns: tuple[int, ...]  # the studied ones
+    rows: Tensor  # (cells, n), float64 values of the model's dtype
+    boxes: Tensor  # (cells, 2, n): the regions
+    allowance: Tensor  # (cells,): the clearance that a decision needs to be sure
+    lower: Tensor  # (cells,)
+    upper: Tensor
+    pairs: Tensor  # (cells, 2, n): they reach lower, and have two decisions where `flips`
+    stable: Tensor  # (cells,), bool
+    flips: Tensor
+    impact_open: Tensor  # where more time would narrow the interval
+    verdict_open: Tensor  # where more time might bring a verdict
+
+
+def where(mask: Tensor) -> Tensor:
+    """The positions of the true entries."""
+    return torch.nonzero(mask)[:, 0]
