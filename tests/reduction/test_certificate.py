@@ -17,7 +17,7 @@ from torch import nn
 import torchabstract as ta
 from tests.reduction.models import example, grid, linear, mlp
 from torchabstract.capture import lower
-from torchabstract.reduction.removal import weights_hash
+from torchabstract.reduction.stored import weights_hash
 
 FIXTURE = Path(__file__).with_name("certificate_v1.json")
 
@@ -221,14 +221,14 @@ def test_too_little_time_is_undecided():
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        ({"version": 2}, "format version 2"),
+        ({"version": 3}, "format version 3"),
         ({"format": "torchabstract.report"}, "torchabstract reduce"),
         ({"kept": [0, 1]}, '"kept" does not list'),
         ({"kept_names": ["slope", "speed"]}, '"kept_names" does not list'),
         ({"dropped": [{"position": 1, "name": "speed", "fill": 0.5}]}, "not at position 1"),
-        ({"error": -1}, "negative"),
-        ({"error": None}, '"error" is None'),
-        ({"error": float("nan")}, "finite"),
+        ({"error": -1}, ">= 0.0 at `error`"),
+        ({"error": None}, "got `null` at `error`"),
+        ({"error": float("nan")}, "at `error`"),
         ({"witness": [0]}, "3 numbers"),
     ],
 )

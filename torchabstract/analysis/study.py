@@ -37,13 +37,14 @@ class Study:
         logits: bool = False,
         device: Any = None,
         n_jobs: int = 1,
+        mixed_head: bool = False,
     ) -> None:
         model = as_module(model, checked_domain(domain))
         self.budget = start_clock(timeout, model, device)
-        self.domain, self.logits = domain, logits
+        self.domain, self.logits, self.mixed_head = domain, logits, mixed_head
         self.solver = Solver.of(method, n_jobs)
         self.method_name, self.method = method, self.solver.method
-        self.lowered = lower(model, domain, logits=logits)
+        self.lowered = lower(model, domain, logits=logits, mixed_head=mixed_head)
         self.method.require_expressible(self.lowered.network, domain)
         self.notes = self.method.notes_on(domain)
         self.model_hash, self.names = self.lowered.fingerprint, Names.of(model)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .agreement import outputs_of
+from .agreement import any_outputs_of, outputs_of
 from .borrowing import borrowed
 from .calling import Signature
 
@@ -39,9 +39,14 @@ class Runner:
         with borrowed(self.model):
             return outputs_of(self._one, rows.to(self.signature.device, self.signature.dtype).split(1))
 
+    def together(self, rows: Tensor) -> Tensor:
+        """The same for many rows, as one batch if the model takes that."""
+        with borrowed(self.model):
+            return any_outputs_of(self._one, rows.to(self.signature.device, self.signature.dtype))
+
     def _one(self, row: Tensor) -> Tensor:
         if not self.logits:
             return self.signature.call(self.model, row)
         with _LastSquash() as seen:
             self.signature.call(self.model, row)
-        return seen.logits.reshape(1, -1)
+        return seen.logits.reshape(len(row), -1)

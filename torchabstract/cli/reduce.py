@@ -1,13 +1,19 @@
 """torchabstract reduce"""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..errors import ArgumentError
 from . import options, selection, sources
 from .console import INTERRUPTED, CtrlC, progress_bar, publish, say
-from .paths import OutputFile, claim
+from .paths import InputFile, OutputFile, claim
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ..domain import Domain
 
 
 @click.command(short_help="Remove inputs, with a certified error.")
@@ -16,6 +22,8 @@ from .paths import OutputFile, claim
 @click.option("--max-error", type=options.Amount(), help="Drop as many inputs as fit this error.")
 @click.option("--keep", metavar="LIST", multiple=True, help="Inputs that must stay.")
 @click.option("--drop", metavar="LIST", multiple=True, help="Inputs that must go.")
+@click.option("--fill", metavar="NAME=VALUE", multiple=True, help="What stands in for a dropped input.")
+@click.option("--test", metavar="CSV", type=InputFile(), help="Also measure the error on these rows.")
 @options.output
 @options.logits
 @click.option(
@@ -38,6 +46,8 @@ def command(
     domain_options: sources.DomainOptions,
     keep: tuple[str, ...],
     drop: tuple[str, ...],
+    fill: tuple[str, ...],
+    test: str | None,
     out: str | None,
     certificate: str | None,
     json_path: str | None,
@@ -50,7 +60,7 @@ def command(
     search and keeps the best reduction so far. The exit status is 1, and no model is written, if there is
     none within --max-error.
     """
-    if settings["max_error"] is None and not keep and not drop:
+    if settings["max_error"] is None and not (keep or drop or fill):
         raise ArgumentError("say what may go: give --max-error, --keep or --drop")
     if certificate and not out:
         raise ArgumentError("a certificate belongs to a reduced model; add -o small.onnx")
@@ -63,6 +73,9 @@ def command(
     model, domain = sources.load(model_path, domain_options)
     for name, texts in (("keep", keep), ("drop", drop)):
         settings[name] = selection.chosen_inputs(texts, domain)
+    settings["fill"] = dict(_fills(fill, domain)) or None
+    if test is not None:
+        settings["data"] = _rows(test, domain, domain_options)
     with progress_bar("Dropped") as draw, CtrlC(draw, enabled=settings["method"] == "search") as ctrl_c:
         try:
             small = reduce(model, domain, progress=ctrl_c.progress, **settings)
@@ -80,3 +93,21 @@ def command(
         raise SystemExit(INTERRUPTED)
     if not small.within_budget:
         raise SystemExit(1)
+
+
+def _fills(texts: tuple[str, ...], domain: "Domain") -> Iterator[tuple[str | int, str]]:
+    """Both a name and a label may hold an equals sign, so a known name comes first."""
+    names = [*domain.one_hot, *domain.names]
+    for text in texts:
+        name = max((name for name in names if text.startswith(f"{name}=")), key=len, default=None)
+        if "=" not in text:
+            raise ArgumentError(f"--fill is {text!r}; give an input and its value, as in age=40")
+        name = name or text.partition("=")[0]
+        yield from ((key, text[len(name) + 1 :]) for key in selection.keys([name], names))
+
+
+def _rows(path: str, domain: "Domain", table: sources.DomainOptions) -> "Tensor":
+    """The test table is laid out like the one that the domain came from, if it came from one."""
+    columns, target = (selection.keys(texts, domain.names) or None for texts in (table.columns, table.target))
+    layout = {"header": table.header, "decimal": table.decimal, "encoding": table.encoding}
+    return domain.encode(path, columns=columns, target=target, **layout)

@@ -1,29 +1,31 @@
 """`reduce`: from the user's arguments to a smaller model and its certificate."""
 
-import copy
 import math
+from collections.abc import Collection
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from .. import search
 from ..analysis.study import Study
 from ..analysis.tolerances import output_scale
 from ..arguments import amount
-from ..capture import lower, to_module
-from ..domain import Domain, checked_domain
+from ..domain import Domain
 from ..errors import ArgumentError, ModelError
 from ..messages import listing
-from ..network import TINY, Layer, Network
-from ..report.tradeoff import Point, Tradeoff
-from ..text import down, plain, up
-from .certificate import Certificate
-from .prover import Certified, Prover, padded
-from .removal import Removal, plain_torch, weights_hash
+from ..text import down, up
+from .choice import Unit
+from .conclusion import conclude
+from .fills import Fills
+from .observed import Sample
+from .pace import Pace
+from .predictor import Predictor
+from .prover import Prover
+from .removal import Removal, plain_torch
 from .result import Reduction
-from .scout import Scout, Unit
+from .scout import Scout
 from .selection import choose
+from .typical import typical_choice
 
 
 class BudgetError(ArgumentError):
@@ -40,6 +42,8 @@ def reduce(
     timeout: float = 60.0,
     method: str = "search",
     *,
+    fill: Any = None,
+    data: Any = None,
     rtol: float = 0.01,
     logits: bool = False,
     device: Any = None,
@@ -52,44 +56,39 @@ def reduce(
     tightens the error until it is within `rtol` of its witness. The error covers both models as they really
     run. With an `output`, the reduced model has that output only. model is not changed.
 
+    Where the domain ties inputs together, dropped inputs are predicted from kept ones. Any other is fixed: at
+    its value in `fill`, or else as near to what is typical of the domain's data as `max_error` allows. `data`
+    holds rows on which to measure the error as well; they have no say in the result.
+
     >>> small = ta.reduce(model, domain, max_error=0.5)
     >>> small.model(x[:, small.kept])  # within small.error of model(x)
     """
     budget, rtol = None if max_error is None else amount("max_error", max_error), amount("rtol", rtol)
-    if budget is None and keep is None and drop is None:
+    if budget is None and keep is None and drop is None and fill is None:
         raise ArgumentError("say what may go: give max_error, or the inputs to keep or to drop")
+    if progress is not None and not callable(progress):
+        raise ArgumentError(f"progress is {progress!r}; give a function of (dropped, total)")
     with plain_torch():
         study = Study(
             model, domain, output=output, timeout=timeout, method=method, logits=logits, device=device
         )
-        forced, free = units_to_drop(domain, keep, drop, budget)
-        removal = Removal(study)
-        # The abstraction bounds the whole spread of the output, and a shift would only add to that.
-        scout = Scout(removal.plain, domain, recentre=method not in ("abstraction", "marabou"))
-        # A gap that is tiny beside both the budget and the output's spread is not worth closing.
-        scale = output_scale(study)
-        atol = max(1e-6 * scale, rtol * min((budget or 0.0) / 10, scale / 100))
-        prover = Prover(removal, scout, rtol, atol, progress)
-        _require_finite(prover.best)
-        if forced and not prover.force(forced, budget):
-            raise _over_budget(prover, forced, budget)
+        fills = Fills(study.domain, study.network.dtype, study.lowered.indices, fill)
+        forced, free = units_to_drop(study.domain, keep, drop, budget, fills.given)
+        sample = None if data is None else Sample(study, data)
+        prover = _prover(Removal(study, Pace(study.budget, progress)), fills, budget, rtol)
+        _require_finite(prover)
+        if forced:
+            _force(prover, forced, budget)
         if budget is not None:
             choose(prover, forced, free, budget)
-        _require_finite(prover.best)
-        return _result(prover, budget)
+        _require_finite(prover)
+        return conclude(prover, budget, sample)
 
 
-def _require_finite(best: Certified) -> None:
-    if not math.isfinite(best.error):
-        raise ModelError(
-            f"the model may overflow {best.folded.network.dtype} on this domain, so no error can be "
-            "certified; narrow the domain or use model.double()"
-        )
-
-
-def units_to_drop(domain: Domain, keep: Any, drop: Any, budget: float | None) -> tuple[Unit, list[Unit]]:
+def units_to_drop(
+    domain: Domain, keep: Any, drop: Any, budget: float | None, filled: Collection[int] = ()
+) -> tuple[Unit, list[Unit]]:
     """The columns that must go, and the units that may."""
-    domain = checked_domain(domain)
     kept, dropped = (
         {column for _, columns in domain.select([] if inputs is None else inputs) for column in columns}
         for inputs in (keep, drop)
@@ -99,117 +98,61 @@ def units_to_drop(domain: Domain, keep: Any, drop: Any, budget: float | None) ->
         raise ArgumentError(
             f"{listing(both)} cannot be in both keep and drop; a one-hot group stays or goes whole"
         )
-    if budget is None and drop is None:
-        dropped = set(range(len(domain))) - kept
+    if budget is None:
+        if drop is None:
+            dropped = set(filled) if keep is None else set(range(len(domain))) - kept
+        kept = set(range(len(domain))) - dropped
+    if both := [name for name, columns in features if columns[0] in kept and columns[0] in filled]:
+        raise ArgumentError(
+            f"fill has a value for {listing(both)}, which is kept; fill only inputs that may go"
+        )
     decided = kept | dropped
     return tuple(sorted(dropped)), [columns for _, columns in features if columns[0] not in decided]
 
 
-def _over_budget(prover: Prover, forced: Unit, budget: float | None) -> BudgetError:
-    answer, allowance = prover.proofs[forced].answer, prover.allowance
-    if padded(answer.lower, allowance) > (budget or 0):
+def _prover(removal: Removal, fills: Fills, budget: float | None, rtol: float) -> Prover:
+    study, predictor = removal.study, None
+    if not removal.domain.is_box and removal.can_predict:
+        predictor = Predictor.of_domain(removal.domain, fills.is_category, fills.given)
+    # The abstraction bounds the whole spread of the output, and a shift would only add to that. Values that
+    # are given by hand get no shift either, unless there are typical rows to judge one by.
+    spread_only = study.method_name in ("abstraction", "marabou")
+    recentre = not spread_only and not (fills.given and fills.typical is None)
+    scout = Scout(removal.plain, removal.domain, fills, predictor, recentre=recentre)
+    # A gap that is tiny beside both the budget and the output's spread is not worth closing.
+    scale = output_scale(study)
+    return Prover(removal, scout, rtol, max(1e-6 * scale, rtol * min((budget or 0.0) / 10, scale / 100)))
+
+
+def _require_finite(prover: Prover) -> None:
+    if not math.isfinite(prover.best.error):
+        raise ModelError(
+            f"the model may overflow {prover.removal.plain.dtype} on this domain, so no error can be "
+            "certified; narrow the domain or use model.double()"
+        )
+
+
+def _force(prover: Prover, columns: Unit, budget: float | None) -> None:
+    """Start from this set, unless there is a budget that it is not proved to fit."""
+    scout = prover.scout
+    with prover.pace.share(0.3) as clock:
+        if budget is None and scout.fills.typical is not None:
+            draft = scout.assess(typical_choice(scout, columns), clock)
+        else:
+            (draft,) = scout.draft([columns], clock, rounds=5)
+    if budget is None:
+        prover.force(draft)
+        return
+    proof, fits = prover.attempt(draft, budget, prover.pace.clock, math.inf)
+    if fits:
+        return
+    allowance = prover.allowance
+    if allowance.claim(proof.reached) > budget:
         reason = (
-            f"the error reaches {down(answer.lower)}, plus {up(allowance, 2)} of rounding; raise max_error"
+            f"the error reaches {down(proof.reached)}, plus {up(allowance.rounding, 2)} of rounding; "
+            "raise max_error"
         )
     else:
-        reason = f"the best proved bound is {up(padded(answer.upper, allowance))}; raise timeout or max_error"
-    return BudgetError(
-        f"the inputs in drop were not shown to fit max_error={budget}: {reason}, or drop fewer"
-    )
-
-
-def _result(prover: Prover, budget: float | None) -> Reduction:
-    removal, bounds = prover.removal, prover.output_bounds()
-    best, error = _final(removal, prover.best, budget)
-    study, folded, choice = removal.study, best.folded, best.folded.choice
-    kept = removal.kept(choice)
-    names = [study.domain.names[i] for i in kept]
-    points = torch.cat(
-        [best.proof.answer.witness[:1, : len(study.domain)], best.proof.draft.points[:8].cpu()]
-    )
-    points = points.to(study.network.dtype).double()
-    reached, place = removal.reached(folded.network, kept, points).max(0)
-    curve = _tradeoff(prover, float(reached), error, budget)
-    certificate = Certificate(
-        model_hash=study.model_hash,
-        reduced_hash=weights_hash(lower(folded.module).network),
-        domain=study.domain,
-        output=study.output,
-        logits=study.logits,
-        fill=dict(zip(choice.columns, choice.fill.tolist(), strict=True)),
-        shift=tuple(choice.shift.tolist()),
-        neurons=folded.neurons,
-        error=error,
-        lower=float(reached),
-        rounding=padded(0.0, best.allowance),
-        witness=tuple(points[place].tolist()),
-        max_error=budget,
-        method=study.method_name,
-        seconds=study.budget.elapsed(),
-        notes=(*study.notes, *_notes(best, curve, error, budget)),
-    )
-    offsets = torch.tensor(
-        [padded(bound, best.allowance) for bound in bounds], dtype=torch.float64, device="cpu"
-    )
-    over, under = (_offset(best, offsets, sign) for sign in (1, -1))
-    if study.domain.names != tuple(f"x{i}" for i in range(len(study.domain))):
-        for module in (folded.module, over, under):
-            module.input_names = names  # type: ignore[assignment]
-    for module in (folded.module, over, under):
-        module.categories = {k: v for k, v in study.domain.categories.items() if k in names}  # type: ignore[assignment]
-    return Reduction(folded.module, over, under, certificate, curve, prover.status())
-
-
-def _final(removal: Removal, best: Certified, budget: float | None) -> tuple[Certified, float]:
-    """The reduction and its error. Where rounding alone breaks the budget, an exact copy still meets it."""
-    if budget is not None and best.error > budget:
-        every = [range(len(layer.bias)) for layer in removal.plain.layers[:-1]]
-        whole = removal.fold(best.folded.choice, every)
-        if removal.is_copy(whole.module):
-            return Certified(best.proof, whole, removal.allowance(whole)), 0.0
-    return best, best.error
-
-
-def _offset(best: Certified, offsets: Tensor, sign: int) -> nn.Sequential:
-    """The reduced model, then a layer that adds a constant which outweighs that layer's own rounding."""
-    module, dtype = best.folded.module, best.folded.network.dtype
-    info = torch.finfo(dtype)
-    offsets = offsets + 4 * info.eps * (best.folded.size + 2 * offsets) + 4 * max(info.tiny, TINY)
-    adding = to_module(Network((Layer.affine(torch.ones_like(offsets).diag(), sign * offsets),)), dtype)
-    return nn.Sequential(*copy.deepcopy(module), *adding.to(next(module.parameters()).device)).eval()
-
-
-def _tradeoff(prover: Prover, reached: float, error: float, budget: float | None) -> Tradeoff:
-    features, chosen = prover.removal.study.domain.select(None), prover.best.folded.choice.columns
-
-    def point(columns: Unit, low: float, high: float) -> Point:
-        dropped = set(columns)
-        return Point(len(columns), low, high, tuple(name for name, part in features if part[0] in dropped))
-
-    others = [
-        point(columns, max(proof.answer.lower, 0.0), padded(proof.answer.upper, prover.allowance))
-        for columns, proof in prover.proofs.items()
-        if len(columns) != len(chosen)
-    ]
-    return Tradeoff.of(point(chosen, reached, error), others, budget)
-
-
-def _notes(best: Certified, curve: Tradeoff, error: float, budget: float | None) -> list[str]:
-    notes = []
-    if budget is not None and not best.folded.choice.columns:
-        first = (
-            "" if curve.next_budget is None else f" The first could go at max_error={up(curve.next_budget)}."
-        )
-        notes.append(f"No input could be dropped within max_error={plain(budget)}.{first}")
-    if budget is not None and best.allowance > budget / 2:
-        notes.append(
-            f"Floating-point rounding alone can reach {up(best.allowance, 2)}, against a max_error of "
-            f"{plain(budget)}. A model in float64 (model.double()) rounds far less."
-        )
-    if not error:
-        notes.append(
-            "The returned model is a copy of the original: run in the same way, it gives the same output."
-        )
-    elif budget is not None and error > budget:
-        notes.append("So not even the returned model, which has all inputs, is certified within max_error.")
-    return notes
+        bound = allowance.claim(prover.proofs[columns].answer.upper)
+        reason = f"the best proved bound is {up(bound)}; raise timeout or max_error"
+    raise BudgetError(f"the inputs in drop were not shown to fit max_error={budget}: {reason}, or drop fewer")

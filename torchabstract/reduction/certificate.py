@@ -1,23 +1,69 @@
 """The saved claim of a reduction. Changing what a key means needs a new VERSION."""
 
-import math
-from dataclasses import dataclass
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import torch
 
 from ..domain import Domain
 from ..errors import Error, FileError
 from ..files import write_atomically
 from ..messages import quote
-from ..reading import FilePath, read_json
-from ..report.json_format import amount, field, items, numbers
+from ..reading import FilePath, read_json, validated
 from ..rewrites import other_columns
 from ..text import json_text
+from .choice import Choice, Prediction
 
 FORMAT = "torchabstract.certificate"
-VERSION = 1
+VERSION = 2  # version 1 has no prediction, and its domain is always a box
 MAX_FILE_BYTES = 64 * 2**20
 SUFFIX = ".certificate.json"
+
+_Number = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
+
+
+class _Dropped(msgspec.Struct):
+    position: int
+    name: str
+    fill: _Number
+    weights: list[_Number] | None = None
+
+
+class _Source(msgspec.Struct):
+    position: int
+    name: str
+    origin: _Number
+
+
+_Listed = TypeVar("_Listed", _Dropped, _Source)
+
+
+class _Saved(msgspec.Struct):
+    version: int
+    model_hash: str
+    reduced_hash: str
+    output: int | tuple[_Number, ...] | None
+    logits: bool
+    error: _Amount
+    lower: _Amount
+    rounding: _Amount
+    max_error: _Amount | None
+    method: str
+    seconds: _Amount
+    notes: tuple[str, ...]
+    kept: list[int]
+    kept_names: list[str]
+    dropped: list[_Dropped]
+    shift: tuple[_Number, ...]
+    neurons: tuple[tuple[int, ...], ...]
+    witness: tuple[_Number, ...]
+    domain: dict[str, Any]
+    sources: list[_Source] = []
 
 
 def certificate_path(model_path: FilePath) -> Path:
@@ -57,6 +103,12 @@ class Certificate:
     method: str
     seconds: float
     notes: tuple[str, ...] = ()
+    prediction: Prediction | None = None  # how some of the dropped inputs follow kept ones
+    version: int = VERSION
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(tuple(self.fill), _vector(self.fill.values()), _vector(self.shift), self.prediction)
 
     @property
     def kept(self) -> list[int]:
@@ -64,10 +116,17 @@ class Certificate:
 
     def to_dict(self) -> dict[str, Any]:
         """What `save` writes."""
-        names = self.domain.names
+        names, prediction = self.domain.names, self.prediction
+        dropped = {i: {"position": i, "name": names[i], "fill": value} for i, value in self.fill.items()}
+        sources = []
+        if prediction:
+            for i, weights in zip(prediction.targets, prediction.weight.tolist(), strict=True):
+                dropped.setdefault(i, {})["weights"] = weights
+            origins = zip(prediction.sources, prediction.origin.tolist(), strict=True)
+            sources = [{"position": i, "name": names[i], "origin": origin} for i, origin in origins]
         return {
             "format": FORMAT,
-            "version": VERSION,
+            "version": self.version,
             "model_hash": self.model_hash,
             "reduced_hash": self.reduced_hash,
             "output": list(self.output) if isinstance(self.output, tuple) else self.output,
@@ -81,7 +140,8 @@ class Certificate:
             "notes": list(self.notes),
             "kept": self.kept,
             "kept_names": [names[i] for i in self.kept],
-            "dropped": [{"position": i, "name": names[i], "fill": value} for i, value in self.fill.items()],
+            "dropped": list(dropped.values()),
+            **({"sources": sources} if sources or self.version > 1 else {}),
             "shift": list(self.shift),
             "neurons": [list(layer) for layer in self.neurons],
             "witness": list(self.witness),
@@ -104,59 +164,71 @@ class Certificate:
     def from_dict(cls, data: Any) -> "Certificate":
         if not isinstance(data, dict) or data.get("format") != FORMAT:
             raise FileError("give a file written by `torchabstract reduce` or Reduction.save")
-        if (version := field(data, "version", int)) != VERSION:
-            raise FileError(
-                f"it has format version {quote(version)}, and this release reads version {VERSION}"
-            )
-        domain, output = (
-            Domain.from_dict(field(data, "domain", dict)),
-            field(data, "output", int, list, type(None)),
-        )
-        certificate = cls(
-            domain=domain,
-            output=tuple(numbers(output, "output")) if isinstance(output, list) else output,
-            logits=field(data, "logits", bool),
-            fill=_fill(data, domain),
-            shift=tuple(numbers(field(data, "shift", list), "shift")),
-            neurons=tuple(
-                tuple(items({"neurons": layer}, "neurons", int)) for layer in items(data, "neurons", list)
-            ),
-            witness=tuple(numbers(field(data, "witness", list), "witness")),
-            max_error=None if math.isinf(budget := amount(data, "max_error")) else budget,
-            notes=tuple(items(data, "notes", str)),
-            model_hash=field(data, "model_hash", str),
-            reduced_hash=field(data, "reduced_hash", str),
-            method=field(data, "method", str),
-            error=_finite_amount(data, "error"),
-            lower=_finite_amount(data, "lower"),
-            rounding=_finite_amount(data, "rounding"),
-            seconds=_finite_amount(data, "seconds"),
-        )
+        if (version := data.get("version")) not in range(1, VERSION + 1):
+            raise FileError(f"it has format version {quote(version)}, and this release reads up to {VERSION}")
+        saved = validated(data, _Saved)
+        domain = Domain.from_dict(saved.domain)
+        same = {key.name: getattr(saved, key.name) for key in fields(cls) if hasattr(saved, key.name)}
+        read: dict[str, Any] = {
+            "domain": domain,
+            "fill": _fill(saved, domain),
+            "prediction": _prediction(saved, domain),
+        }
+        certificate = cls(**same | read)
         # Other programs read these two lists, so they must not say something else than what gets checked.
-        expected = certificate.to_dict()
-        for key, kind in (("kept", int), ("kept_names", str)):
-            if items(data, key, kind) != expected[key]:
+        for key, expected in (
+            ("kept", certificate.kept),
+            ("kept_names", [domain.names[i] for i in certificate.kept]),
+        ):
+            if getattr(saved, key) != expected:
                 raise FileError(f'"{key}" does not list, in order, the domain\'s inputs that are not dropped')
         if len(certificate.witness) != len(domain):
             raise FileError(f'"witness" does not have {len(domain)} numbers')
         return certificate
 
 
-def _finite_amount(data: dict[str, Any], key: str) -> float:
-    field(data, key, int, float)
-    return amount(data, key)
+def _vector(values: Iterable[Any]) -> torch.Tensor:
+    return torch.tensor(list(values), dtype=torch.float64, device="cpu")
 
 
-def _fill(data: dict[str, Any], domain: Domain) -> dict[int, float]:
-    fill: dict[int, float] = {}
-    for item in items(data, "dropped", dict):
-        position, name = field(item, "position", int), field(item, "name", str)
-        if position in fill or not 0 <= position < len(domain) or domain.names[position] != name:
+def _by_position(items: Sequence[_Listed], role: str, domain: Domain) -> dict[int, _Listed]:
+    found: dict[int, _Listed] = {}
+    for item in items:
+        if (
+            item.position in found
+            or not 0 <= item.position < len(domain)
+            or domain.names[item.position] != item.name
+        ):
             raise FileError(
-                f"dropped input {quote(name)} is repeated, or is not at position {quote(position)}"
+                f"{role} input {quote(item.name)} is repeated, or is not at position {quote(item.position)}"
             )
-        (fill[position],) = numbers([field(item, "fill", int, float)], "fill")
+        found[item.position] = item
+    return found
+
+
+def _fill(saved: _Saved, domain: Domain) -> dict[int, float]:
+    dropped = _by_position(saved.dropped, "dropped", domain)
     for name, group in domain.one_hot.items():
-        if len({column in fill for column in group.columns}) > 1:
+        if len({column in dropped for column in group.columns}) > 1:
             raise FileError(f"it drops only a part of the one-hot group {quote(name)}")
-    return dict(sorted(fill.items()))
+    return {position: dropped[position].fill for position in sorted(dropped)}
+
+
+def _prediction(saved: _Saved, domain: Domain) -> Prediction | None:
+    weights = {item.position: item.weights for item in saved.dropped if item.weights is not None}
+    if not weights and not saved.sources:
+        return None
+    sources, targets = _by_position(saved.sources, "source", domain), sorted(weights)
+    grouped = {column for group in domain.one_hot.values() for column in group.columns}
+    checks = {
+        "version 1 has no predictions": saved.version > 1,
+        '"weights" must have a number for each of "sources"': {*map(len, weights.values())}
+        == {len(sources)}
+        != {0},
+        '"sources" must list kept inputs, in order': list(sources) == [i for i in saved.kept if i in sources],
+        "a column of a one-hot group cannot be predicted": grouped.isdisjoint(targets),
+    }
+    for problem in (problem for problem, passed in checks.items() if not passed):
+        raise FileError(problem)
+    origin = _vector(source.origin for source in sources.values())
+    return Prediction(tuple(targets), tuple(sources), _vector(weights[i] for i in targets), origin)

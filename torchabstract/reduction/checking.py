@@ -2,16 +2,15 @@
 
 import math
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from .. import search
-from ..analysis.study import Study
+from ..analysis.study import Study, start_clock
 from ..arguments import amount
-from ..budget import Budget
 from ..capture import as_module, fingerprint, lower
 from ..domain import Domain, checked_domain
 from ..errors import ArgumentError
@@ -19,8 +18,9 @@ from ..network import Network
 from ..question import Answer, Status, Stop, output_rows
 from ..text import down, finite_or_none, plain, printable, up
 from .certificate import Certificate, subject
-from .choice import Choice
-from .removal import Removal, file_dtype, plain_torch, weights_hash
+from .pace import Pace
+from .removal import Removal, plain_torch
+from .stored import file_dtype, weights_hash
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,9 @@ def check(
 ) -> Check:
     """Prove again that `reduced` is within the certificate's error of `model`. No stored bound is trusted.
 
-    A certificate states its own domain and error. Give `domain` and `max_error` to insist on yours.
-    Either of them also insists on `output` and `logits`, which by default mean the model's own outputs. The
-    default timeout is four times what the reduction took, between a minute and an hour.
+    A certificate states its own domain and error. To insist on yours, give a `domain` that its own must
+    contain, and a `max_error`. Either also insists on `output` and `logits`, which by default mean the
+    model's own outputs. The default timeout is four times what the reduction took, from a minute to an hour.
 
     >>> assert ta.check(model, ta.load("small.onnx"), "small.certificate.json", max_error=0.5)
     """
@@ -75,10 +75,11 @@ def check(
         )
     claim = Certificate.from_dict(certificate.to_dict())
     model = as_module(model, claim.domain)
-    clock = Budget.of(min(max(4 * claim.seconds, 60), 3600) if timeout is None else timeout)
+    seconds = min(max(4 * claim.seconds, 60), 3600) if timeout is None else timeout
+    clock, mixed_head = start_clock(seconds, model, device), claim.version == 1
     with plain_torch():
-        small = lower(reduced).network
-        if mismatch := _mismatch(model, reduced, small, claim, domain, max_error):
+        small = lower(reduced, mixed_head=mixed_head).network
+        if mismatch := _mismatch(model, reduced, small, claim, max_error):
             return Check("failed", mismatch)
         study = Study(
             model,
@@ -88,11 +89,16 @@ def check(
             method=method,
             logits=claim.logits,
             device=device,
+            mixed_head=mixed_head,
         )
+        if domain is not None and (
+            lack := claim.domain.uncovered(checked_domain(domain), study.network.dtype)
+        ):
+            return Check("failed", f"the certificate's domain does not contain the given one: {lack}")
         pinned = domain is not None or max_error is not None or output is not None or logits
         if pinned and (other := _other_subject(model, claim, output, logits)):
             return Check("failed", other)
-        removal = Removal(study)
+        removal = Removal(study, Pace(study.budget))
         if not claim.fill and removal.is_copy(reduced):
             return Check("proved", "the two models do the same operations on the same weights", upper=0.0)
         # In another dtype the two models would not even be given the same input.
@@ -108,13 +114,10 @@ def _mismatch(
     reduced: nn.Module,
     small: Network,
     claim: Certificate,
-    domain: Domain | None,
     max_error: float | None,
 ) -> str | None:
     if max_error is not None and claim.error > (limit := amount("max_error", max_error)):
         return f"the certificate claims an error of {up(claim.error)}, which is above {plain(limit)}"
-    if domain is not None and checked_domain(domain) != claim.domain:
-        return "the certificate is for another domain"
     if fingerprint(model, claim.domain) != claim.model_hash:
         return "the model is not the one that the certificate was made for"
     if weights_hash(small) != claim.reduced_hash:
@@ -143,32 +146,30 @@ def _other_subject(model: nn.Module, claim: Certificate, output: Any, logits: bo
     )
 
 
-def _vector(values: Any) -> Tensor:
-    return torch.tensor(list(values), dtype=torch.float64, device="cpu")
-
-
 def _misfit(removal: Removal, small: Network, claim: Certificate) -> str | None:
     """The first part of the claim that the proof could not start from."""
-    network = removal.plain
-    box, widths = claim.domain.inward(network.dtype), [len(layer.bias) for layer in network.layers]
-    fill, shift, witness = _vector(claim.fill.values()), _vector(claim.shift), _vector(claim.witness)
+    network, choice = removal.plain, claim.choice
+    outer, widths = claim.domain.outward(network.dtype), [len(layer.bias) for layer in network.layers]
+    dropped, witness = list(choice.columns), choice.fill.new_tensor(claim.witness)
 
     def exact(values: Tensor) -> bool:
         return torch.equal(values.to(network.dtype).double(), values)
+
+    def staying(neurons: tuple[int, ...], width: int) -> bool:
+        if network.curves:
+            return neurons == tuple(range(width))
+        return bool(neurons) and 0 <= min(neurons) <= max(neurons) < width
 
     layers = widths[:-1] if claim.kept else []
     sound = {
         "list of inputs": small.n_inputs == len(claim.kept),
         "output": small.n_outputs == network.n_outputs,
-        "fill": exact(fill)
-        and fill.equal(fill.clamp(box.lower[list(claim.fill)], box.upper[list(claim.fill)])),
-        "shift": exact(shift) and len(shift) == widths[-1],
-        "witness": exact(witness) and bool(box.contains(witness)),
-        "list of neurons": len(claim.neurons) == len(layers)
-        and all(
-            kept and 0 <= min(kept) <= max(kept) < width
-            for kept, width in zip(claim.neurons, layers, strict=True)
-        ),
+        "fill": exact(choice.fill)
+        and choice.fill.equal(choice.fill.clamp(outer.lower[dropped], outer.upper[dropped])),
+        "prediction": not choice.prediction or removal.can_predict,
+        "shift": exact(choice.shift) and len(choice.shift) == widths[-1],
+        "witness": exact(witness) and bool(outer.contains(witness)),
+        "list of neurons": len(claim.neurons) == len(layers) and all(map(staying, claim.neurons, layers)),
     }
     return next((part for part, passed in sound.items() if not passed), None)
 
@@ -176,30 +177,31 @@ def _misfit(removal: Removal, small: Network, claim: Certificate) -> str | None:
 def _prove(
     removal: Removal, reduced: nn.Module, small: Network, claim: Certificate, progress: search.Progress | None
 ) -> Check:
-    choice = Choice(tuple(claim.fill), _vector(claim.fill.values()), _vector(claim.shift))
-    allowance = removal.allowance(removal.fold(choice, claim.neurons), [reduced])
-    room, stored = math.nextafter(claim.error - allowance, -math.inf), _vector(claim.witness)
-    answer = Answer(
-        0.0, math.inf if claim.fill or choice.shift.any() else 0.0, removal.pair(stored), Status.LOOSE
-    )
-    if answer.upper and room >= 0:
-        stop = Stop(removal.clock, 0.0, 0.0, room, room)
-        (answer,) = removal.solve([choice.question(removal.network)], stop, [answer], progress)
-    points = torch.stack([stored, answer.witness[0, : len(stored)]])
+    choice = claim.choice
+    allowance = removal.allowance(removal.fold(choice, claim.neurons), reduced)
+    rounding, stored = allowance.rounding, choice.fill.new_tensor(claim.witness)
+    room, found = math.nextafter(claim.error - rounding, -math.inf), stored
+    answer = Answer(0.0, math.inf if claim.fill or choice.shift.any() else 0.0, stored, Status.LOOSE)
+    if answer.upper and room >= 0 and claim.error < allowance.ceiling:
+        posed, stop = removal.pose(choice), Stop(removal.pace.clock, 0.0, 0.0, room, room)
+        (answer,) = removal.solve(posed, stop, [replace(answer, witness=posed.pair(stored))], progress)
+        found = removal.inside(posed.point(answer.witness))
+    points = torch.stack([stored, found])
     reached = removal.reached(small, claim.kept, points)
-    low, high = float(reached.max()), math.nextafter(answer.upper + allowance, math.inf)
-    found = low, high, tuple(points[reached.argmax()].tolist()), tuple(removal.study.notes)
+    low = float(reached.max())
+    high = min(math.nextafter(answer.upper + rounding, math.inf), allowance.ceiling)
+    facts = low, high, tuple(points[reached.argmax()].tolist()), tuple(removal.study.notes)
     if low > claim.error:
-        return Check("failed", f"the error reaches {down(low)}, above the claimed {up(claim.error)}", *found)
-    if claim.lower > reached[0] + allowance:
-        return Check("failed", f"the witness does not reach the claimed {down(claim.lower)}", *found)
-    if answer.upper <= room:
+        return Check("failed", f"the error reaches {down(low)}, above the claimed {up(claim.error)}", *facts)
+    if claim.lower > reached[0] + rounding:
+        return Check("failed", f"the witness does not reach the claimed {down(claim.lower)}", *facts)
+    if answer.upper <= room or allowance.ceiling <= claim.error:
         inputs = f"{len(claim.kept)} of {len(claim.domain)} inputs"
         what = subject(claim.output, claim.logits, small.n_outputs)
-        return Check("proved", f"on {inputs}, {what} stays within {up(claim.error)} of the model's", *found)
+        return Check("proved", f"on {inputs}, {what} stays within {up(claim.error)} of the model's", *facts)
     if answer.lower > room or room < 0:
         reason = (
-            f"the claimed {up(claim.error)} leaves no room for folding and rounding, up to {up(allowance, 2)}"
+            f"the claimed {up(claim.error)} leaves no room for folding and rounding, up to {up(rounding, 2)}"
         )
     else:
         fix = (
@@ -208,4 +210,4 @@ def _prove(
             else f"the method stopped ({answer.status})"
         )
         reason = f"only {up(high)} was proved, not the claimed {up(claim.error)}; {fix}"
-    return Check("undecided", reason, *found)
+    return Check("undecided", reason, *facts)

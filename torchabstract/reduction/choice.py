@@ -1,60 +1,50 @@
-"""Which inputs go and what stands in for them, as a question that every method can answer."""
+"""Which inputs go, and what stands in for them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from ..domain import Domain
-from ..network import Layer, Network
-from ..question import Question, output_rows
+Unit = tuple[int, ...]
+"""Columns that go together: one input, or a one-hot group."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """The dropped inputs `targets` follow the kept inputs `sources`:
+
+    x[targets] = their fill values + weight @ (x[sources] − origin)
+    """
+
+    targets: tuple[int, ...]  # ascending
+    sources: tuple[int, ...]  # ascending
+    weight: Tensor  # (targets, sources), float64 on the CPU
+    origin: Tensor  # (sources,)
+
+    def change(self, x: Tensor) -> Tensor:
+        """What the sources of points (..., n) add to the targets' fill values."""
+        return (x[..., list(self.sources)] - self.origin.to(x)) @ self.weight.to(x).T
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Prediction)
+            and (self.targets, self.sources) == (other.targets, other.sources)
+            and torch.equal(self.weight, other.weight)
+            and torch.equal(self.origin, other.origin)
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """Fix `columns` at `fill` and add `shift` to the last bias. Both are exact in the model's dtype."""
+    """Put `fill` for `columns` and add `shift` to the last bias. Both are exact in the model's dtype."""
 
     columns: tuple[int, ...]  # ascending
     fill: Tensor  # (len(columns),), float64 on the CPU
     shift: Tensor  # (logits,)
+    prediction: Prediction | None = None
 
-    def question(self, network: Network, output: int | None = None) -> Question:
-        """The choice's error, on a network that has shift inputs."""
-        shifts = range(network.n_inputs - len(self.shift), network.n_inputs)
-        rows = output_rows(output, network.n_outputs)
-        return Question((*self.columns, *shifts), rows, torch.cat([self.fill, self.shift]))
-
-    def pinned(self, domain: Domain) -> Domain:
-        """The part of a domain with shift inputs that the reduced model stands for."""
-        columns = [*self.columns, *range(len(domain) - len(self.shift), len(domain))]
-        lower, upper, integer = domain.lower.clone(), domain.upper.clone(), domain.integer.clone()
-        lower[columns] = upper[columns] = torch.cat([self.fill, self.shift])
-        integer[columns] = False
-        groups = {name: group for name, group in domain.one_hot.items() if group.columns[0] not in columns}
-        return domain.replace(lower=lower, upper=upper, integer=integer, one_hot=groups)
-
-
-def with_shift_inputs(network: Network, domain: Domain) -> tuple[Network, Domain]:
-    """One more input for each logit, which is added to it and is 0 all over the domain.
-
-    A shift of the bias is then a fill value like any other, also under a sigmoid or softmax, and choices
-    with different shifts can share one search.
-    """
-    last = network.layers[-1]
-    count = len(last.bias)
-    identity, zeros = torch.ones_like(last.bias).diag(), torch.zeros_like(last.bias)
-    layers = [
-        Layer(
-            torch.block_diag(old.weight, identity),
-            torch.cat([old.bias, zeros]),
-            torch.cat([old.slope, zeros + 1]),
-        )
-        for old in network.layers[:-1]
-    ]
-    layers.append(Layer.affine(torch.cat([last.weight, identity], 1), last.bias))
-    lower, upper, integer = (
-        torch.cat([field, field.new_zeros(count)]) for field in (domain.lower, domain.upper, domain.integer)
-    )
-    # Names and step limits play no part in a removal.
-    groups = {f"group {i}": group for i, group in enumerate(domain.one_hot.values())}
-    return replace(network, layers=tuple(layers)), Domain(lower, upper, None, integer, groups)
+    def spread(self, count: int) -> Tensor:
+        """The fill values in their places among `count` inputs, and 0 elsewhere."""
+        values = self.fill.new_zeros(count)
+        values[list(self.columns)] = self.fill
+        return values

@@ -1,14 +1,23 @@
 """Ever larger sets of inputs to drop, from the least important input up. All errors here are estimates."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from torch import Tensor
 
 from ..budget import Budget
-from .scout import Draft, Scout, Unit
+from .choice import Choice, Unit
+from .scout import Draft, Scout
 
 _NEIGHBOURS = 48  # sets that one round of the local search looks at
 _FINALISTS = 6
 _ROUNDS = 4
 _REJECTIONS = 4  # refuted sets of one size after which that size is given up
+_SWAPS = 50  # that improve a set with predictions
+_SCREENED, _NEAR = (
+    12,
+    2.0,
+)  # swaps whose bounds are compared, where the set's is within this factor of the room
 
 
 class Ladder:
@@ -26,15 +35,18 @@ class Ladder:
     def _columns(self, units: Iterable[Unit]) -> Unit:
         return tuple(sorted([*self.forced, *(column for unit in units for column in unit)]))
 
-    def _drafted(self, sets: Sequence[Unit], clock: Budget) -> list[Draft]:
+    def _set(self, rung: int, clock: Budget) -> Unit:
+        return self._columns(self.units[:rung])
+
+    def _drafted(self, sets: Sequence[Unit], clock: Budget, rounds: int = 3) -> list[Draft]:
         new = [columns for columns in dict.fromkeys(sets) if columns not in self._drafts]
-        found = dict(zip(new, self.scout.draft(new, clock), strict=True))
-        if not clock.spent:  # hurried drafts are worth making again
+        found = dict(zip(new, self.scout.draft(new, clock, rounds), strict=True))
+        if rounds == 3 and not clock.spent:  # hurried drafts are worth making again
             self._drafts |= found
         return [found.get(columns) or self._drafts[columns] for columns in sets]
 
-    def _rungs(self, rungs: Iterable[int], clock: Budget) -> list[Draft]:
-        return self._drafted([self._columns(self.units[:rung]) for rung in rungs], clock)
+    def _rungs(self, rungs: Iterable[int], clock: Budget, rounds: int = 3) -> list[Draft]:
+        return self._drafted([self._set(rung, clock) for rung in rungs], clock, rounds)
 
     def highest(self, room: float, clock: Budget) -> int:
         """The rung below the lowest that seems not to fit."""
@@ -48,11 +60,12 @@ class Ladder:
 
     def spread(self, count: int, clock: Budget) -> list[Draft]:
         """About count rungs of all heights, and the one above the floor."""
+        rounds = 3 if self.scout.sets_at_once(count) == count else 1
         count = min(count, max(self.scout.sets_at_once(count), 8))
         # Of very many inputs, often only a small share can go.
         doubling = [2**power for power in range((len(self) // count).bit_length())]
         rungs = {*doubling, *_evenly(1, len(self), count), min(self.floor + 1, len(self))}
-        return self._rungs(sorted(rungs), clock)
+        return self._rungs(sorted(rungs), clock, rounds)
 
     def draft(self, rung: int, room: float, clock: Budget) -> Draft:
         """The rung's draft. Just above the floor, other sets of that size are tried until one fits."""
@@ -106,6 +119,63 @@ class Ladder:
         repeated = draft.choice.columns in self._rejected
         self._rejected.append(draft.choice.columns)
         return not repeated and len(self._rejected) < _REJECTIONS
+
+
+class PredictingLadder(Ladder):
+    """What a dropped input costs then depends on which are kept, so each rung has swaps of its own.
+
+    A proof lies far above the errors that can be found, so sets are compared by `screen`, a quick bound.
+    """
+
+    def __init__(
+        self,
+        scout: Scout,
+        forced: Unit,
+        units: Sequence[Unit],
+        slopes: Tensor,
+        screen: Callable[[Choice, Budget], float],
+    ) -> None:
+        super().__init__(scout, forced, units)
+        assert scout.predictor is not None
+        self._predictor, self._slopes, self._screen = scout.predictor, slopes, screen
+        self._free = {unit[0] for unit in units if scout.predictor.links(unit)}
+        self._sets: dict[Unit, Unit] = {}
+        self._bounds: dict[Unit, float] = {}
+
+    def _set(self, rung: int, clock: Budget) -> Unit:
+        start = columns = super()._set(rung, clock)
+        if start in self._sets:
+            return self._sets[start]
+        for _ in range(_SWAPS if rung != self.floor else 0):
+            better = [] if clock.spent else self._predictor.swaps(self._slopes, columns, self._free, 1)
+            if not better or better[0][0] > 0.99:
+                break
+            columns = better[0][1]
+        return self._sets.setdefault(start, columns)
+
+    def _bound(self, columns: Unit, clock: Budget) -> float:
+        if columns not in self._bounds and not clock.spent:
+            self._bounds[columns] = self._screen(self.scout.start(columns, self.scout.fills.middle), clock)
+        return self._bounds.get(columns, math.inf)
+
+    def draft(self, rung: int, room: float, clock: Budget) -> Draft:
+        """The rung's draft. Just above the floor, swaps may bring a bound that is near the room into it."""
+        best = super().draft(rung, room, clock)
+        columns = best.choice.columns
+        if rung > self.floor + 1 or best.estimate > room:
+            return best
+        for _ in range(_ROUNDS):
+            if not room < self._bound(columns, clock) < _NEAR * room:
+                break
+            swaps = self._predictor.swaps(self._slopes, columns, self._free, _SCREENED)
+            sets = [columns, *(swapped for _, swapped in swaps if swapped not in self._rejected)]
+            if columns == (found := min(sets, key=lambda swapped: self._bound(swapped, clock))):
+                break
+            columns = found
+        (best,) = self._drafted([columns], clock)
+        self._move_to_front(best)
+        self._sets[super()._set(rung, clock)] = columns
+        return best
 
 
 def _evenly(first: int, last: int, count: int) -> list[int]:

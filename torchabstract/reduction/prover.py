@@ -1,18 +1,19 @@
 """Proving drafts, and keeping the best reduction so far."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import torch
+from torch import Tensor
 
-from .. import search
 from ..budget import Budget
 from ..question import Answer, Status, Stop
-from .removal import Folded, Removal
-from .scout import Draft, Scout, Unit
+from .choice import Choice, Unit
+from .removal import Allowance, Reduced, Removal
+from .scout import Draft, Scout
 
 _REFITS = 12  # times that a witness may send a set back for new fill values
+_SECONDS_PER_ROUND, _LEAST_SECONDS = 0.02, 2.0  # for the methods that have no rounds
+_MOST_OUTPUTS = 64  # that get a bound of their own
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,170 +21,187 @@ class Proof:
     """What a method has shown of a draft, in exact arithmetic."""
 
     draft: Draft
-    answer: Answer
+    answer: Answer  # to the question as it was posed
+    point: Tensor  # its witness, as a point of the user's domain
+    reached: float  # the error there
 
 
 @dataclass(frozen=True, eq=False)
 class Certified:
     proof: Proof
-    folded: Folded
-    allowance: float
+    reduced: Reduced
+    allowance: Allowance
 
     @property
     def error(self) -> float:
-        return padded(self.proof.answer.upper, self.allowance)
-
-
-def padded(upper: float, allowance: float) -> float:
-    """The error to claim. It leaves room for `check` to get other last digits on another machine."""
-    return upper * (1 + 1e-6) + allowance * 1.02
+        return self.allowance.claim(self.proof.answer.upper)
 
 
 class Prover:
     """`best` is the largest reduction certified so far, and `proofs` the tightest proof of each set tried."""
 
-    def __init__(
-        self, removal: Removal, scout: Scout, rtol: float, atol: float, progress: search.Progress | None
-    ) -> None:
-        self.removal, self.scout, self.progress = removal, scout, progress
+    def __init__(self, removal: Removal, scout: Scout, rtol: float, atol: float) -> None:
+        self.removal, self.scout, self.pace = removal, scout, removal.pace
         self.rtol, self.atol = rtol, atol
         self.proofs: dict[Unit, Proof] = {}
-        self.unfinished: Status | None = None  # why a larger set may yet fit
+        self.loose = False  # whether the work ended with a gap that more time would not close
         watch = Budget()
-        self.best = self._certify(self._nothing())
+        self._accept(self._certify(self._nothing()))
         self.allowance = self.best.allowance  # a guess for sets that have not been folded
-        removal.clock = removal.clock.less(1.5 * watch.elapsed())  # the last proof needs a model too
+        self.pace.clock = self.pace.clock.less(1.5 * watch.elapsed())  # the last proof needs a model too
 
     def _nothing(self) -> Proof:
-        (draft,) = self.scout.draft([()], Budget.of(0))
-        return Proof(draft, Answer(0.0, 0.0, self.removal.pair(draft.points[0]), Status.CLOSED))
+        point = self.removal.inside(self.scout.sample(1)[0])[None]
+        draft = Draft(self.scout.start((), self.scout.fills.middle), 0.0, point.to(self.scout.lower))
+        return Proof(draft, Answer(0.0, 0.0, point.repeat(2, 1), Status.CLOSED), point[0], 0.0)
 
     def _certify(self, proof: Proof) -> Certified:
-        folded = self.removal.fold(proof.draft.choice)
-        return Certified(proof, folded, self.removal.allowance(folded))
+        reduced = self.removal.fold(proof.draft.choice)
+        return Certified(proof, reduced, self.removal.allowance(reduced))
 
-    def room(self, budget: float) -> float:
-        """What the budget leaves for the method to prove."""
-        return (budget - padded(0.0, self.allowance)) * (1 - 2e-6)
+    def _accept(self, certified: Certified) -> None:
+        self.best = certified
+        self.pace.counts = len(self.columns), len(self.removal.domain)
 
-    def running(self) -> bool:
-        return not self.removal.clock.spent
-
-    def report(self, *counts: int) -> None:
-        try:
-            if self.progress:
-                self.progress(len(self.best.folded.choice.columns), len(self.removal.study.domain))
-        except StopIteration:
-            self.removal.clock.interrupt()
-            self.unfinished = Status.INTERRUPTED
-            raise
+    @property
+    def columns(self) -> Unit:
+        """Those that the best reduction drops."""
+        return self.best.reduced.choice.columns
 
     def stop(self, clock: Budget, **levels: float) -> Stop:
         # A gap that is small beside the allowance is not worth closing.
-        atol = max(self.atol, self.rtol * self.allowance)
-        return replace(Stop(clock, self.rtol, atol), **levels)
+        atol = max(self.atol, self.rtol * self.allowance.rounding)
+        return Stop(clock, **{"rtol": self.rtol, "atol": atol} | levels)
 
-    def prove(self, drafts: Sequence[Draft], stop: Stop) -> list[Proof]:
-        questions = [draft.choice.question(self.removal.network) for draft in drafts]
-        known = []
-        for draft in drafts:
-            earlier = self.proofs.get(draft.choice.columns)
-            fresh = Answer(0.0, math.inf, self.removal.pair(draft.points[0]), Status.TIMEOUT)
-            known.append(earlier.answer if earlier and earlier.draft is draft else fresh)
-        proofs = list(map(Proof, drafts, self.removal.solve(questions, stop, known, self.report)))
-        self.scout.remember(torch.stack([proof.answer.witness[0] for proof in proofs]))
-        for proof in proofs:
-            earlier = self.proofs.get(proof.draft.choice.columns, proof)
-            if proof.answer.upper <= earlier.answer.upper:
-                self.proofs[proof.draft.choice.columns] = proof
-        return proofs
+    def prove(self, draft: Draft, stop: Stop, rounds: float = math.inf) -> Proof:
+        """Work on the draft until `stop` or for some rounds, from where an earlier proof of it ended."""
+        choice, earlier = draft.choice, self.proofs.get(draft.choice.columns)
+        posed = self.removal.pose(choice)
+        known = Answer(0.0, math.inf, posed.pair(draft.points[0]), Status.TIMEOUT)
+        if earlier and earlier.draft is draft:
+            known = earlier.answer
+        if not self.removal.study.method.is_search:
+            seconds = max(rounds * _SECONDS_PER_ROUND, _LEAST_SECONDS)
+            stop = replace(stop, budget=stop.budget.share(1, seconds))
+        self.pace.report()
+        (answer,) = self.removal.solve(posed, stop, [known], self.pace.meter(rounds))
+        self.pace.hurried |= answer.status is Status.TIMEOUT
+        point, reached = posed.point(answer.witness), max(answer.lower, 0.0)
+        if choice.prediction:
+            point = self.removal.inside(point)
+            reached = self.scout.error(choice, point)
+        self.scout.remember(point[None])
+        proof = Proof(draft, answer, point, reached)
+        if earlier is None or answer.upper <= earlier.answer.upper:
+            self.proofs[choice.columns] = proof
+        return proof
 
-    def _refit(self, proof: Proof, clock: Budget) -> Draft:
-        point = proof.answer.witness[:1, : len(self.removal.study.domain)]
-        return self.scout.redraft(proof.draft, point, clock)
+    def screen(self, choice: Choice, clock: Budget) -> float:
+        """The bound that a search starts from, for comparing choices."""
+        posed = self.removal.pose(choice)
+        known = Answer(0.0, math.inf, posed.pair(self.best.proof.point), Status.TIMEOUT)
+        return self.removal.solve(posed, self.stop(clock), [known], self.pace.meter(0))[0].upper
 
-    def attempt(self, draft: Draft, budget: float, clock: Budget) -> tuple[Draft, bool | None]:
-        """Make the draft the best if it is proved to fit. Returns its last form and None if time ran out."""
+    def attempt(self, draft: Draft, budget: float, clock: Budget, rounds: float) -> tuple[Proof, bool | None]:
+        """Make the draft the best if it is proved to fit. Returns the last proof, and None if it is open."""
         for _ in range(_REFITS):
-            room = self.room(budget)
-            (proof,) = self.prove([draft], self.stop(clock, rtol=0.0, atol=0.0, prove=room, refute=room))
+            room = self.allowance.room(budget)
+            proof = self.prove(draft, self.stop(clock, rtol=0.0, atol=0.0, prove=room, refute=room), rounds)
             if proof.answer.upper <= room:
                 certified = self._certify(proof)
                 if certified.error <= budget:
-                    self.best = certified
-                    return draft, True
-                self.allowance = certified.allowance * 1.001
-            elif proof.answer.lower > room:
-                draft = self._refit(proof, clock)
+                    self._accept(certified)
+                    return proof, True
+                if not math.isfinite(certified.error):
+                    break
+                self.allowance = replace(certified.allowance, rounding=certified.allowance.rounding * 1.001)
+            elif proof.answer.lower <= room:
+                return proof, False if proof.answer.status in (Status.LOOSE, Status.MEMORY) else None
+            elif draft.final or proof.reached <= room:
+                break
             else:
-                return draft, False if proof.answer.status is Status.LOOSE else None
-            if draft.estimate > self.room(budget):
+                draft = self.scout.redraft(draft, proof.point[None], clock)
+            if draft.estimate > self.allowance.room(budget):
                 break
             if clock.spent:
-                return draft, None
-        return draft, False
+                return proof, None
+        return proof, False
 
-    def force(self, columns: Unit, budget: float | None) -> bool:
-        """Start from this set, unless there is a budget that it is not proved to fit."""
-        (draft,) = self.scout.draft([columns], self.removal.clock.share(0.2), rounds=5)
-        if budget is not None:
-            return bool(self.attempt(draft, budget, self.removal.clock)[1])
-        self.best = self._certify(self.tightest(draft, self.removal.clock))
-        return True
+    def force(self, draft: Draft) -> None:
+        """Take this set, whatever its error."""
+        self._accept(self._certify(self.tightest(draft, self.pace.clock)))
 
-    def adopt(self, budget: float) -> None:
-        """Take the largest set that happens to be proved within the budget."""
-        fitting = [proof for proof in self.proofs.values() if proof.answer.upper <= self.room(budget)]
-        self._offer(max(fitting, key=_merit, default=self.best.proof), budget)
+    def adopt(self, budget: float) -> bool:
+        """Take the largest set that happens to be proved within the budget, if it is larger than the best."""
+        room = self.allowance.room(budget)
+        fitting = [proof for proof in self.proofs.values() if proof.answer.upper <= room]
+        proof = max(fitting, key=lambda p: (len(p.draft.choice.columns), -p.answer.upper), default=None)
+        if proof is None or len(proof.draft.choice.columns) <= len(self.columns):
+            return False
+        if (certified := self._certify(proof)).error <= budget:
+            self._accept(certified)
+        return self.best is certified
 
-    def _offer(self, proof: Proof, budget: float) -> None:
-        if _merit(proof) >= _merit(self.best.proof):
-            same = proof.draft is self.best.proof.draft
-            certified = replace(self.best, proof=proof) if same else self._certify(proof)
-            larger = _merit(proof)[0] > _merit(self.best.proof)[0]
-            if certified.error <= (budget if larger else self.best.error):
-                self.best = certified
-
-    def tightest(self, draft: Draft, clock: Budget) -> Proof:
+    def tightest(self, draft: Draft, clock: Budget, rounds: float = math.inf, rtol: float = 0.0) -> Proof:
         """The best proof for a draft's set. While there is time to restart, witnesses improve its fill."""
-        patience = clock.share(0.25)
+        patience, stop = clock.share(0.25), self.stop(clock, rtol=max(rtol, self.rtol))
+        if draft.final:
+            return self.prove(draft, stop, rounds)
         for turn in range(_REFITS):
-            stop, hasty = self.stop(clock), turn < _REFITS - 1 and not patience.spent
             # A method may also stop at a bound below `refute`, so such a bound has to be a closed one.
-            surprise = draft.estimate + 0.99 * (self.rtol * draft.estimate + stop.atol) if hasty else math.inf
-            (proof,) = self.prove([draft], replace(stop, refute=surprise))
+            surprise = draft.estimate + 0.99 * (stop.rtol * draft.estimate + stop.atol)
+            if turn == _REFITS - 1 or patience.spent:
+                surprise = math.inf
+            proof = self.prove(draft, replace(stop, refute=surprise), rounds)
             surprised = proof.answer.lower > surprise
-            if (clock if surprised else patience).spent or proof.answer.status is Status.LOOSE:
+            if proof.answer.status not in (Status.CLOSED, Status.DECIDED) or clock.spent:
                 break
-            draft = self._refit(proof, patience)
+            if patience.spent:
+                self.pace.hurried = True
+                if not surprised:
+                    break
+            if surprised and proof.reached <= surprise:  # the witness lies outside the user's domain
+                self.prove(draft, stop, rounds)
+                break
+            draft = self.scout.redraft(draft, proof.point[None], patience)
             least = self.proofs[draft.choice.columns].answer.upper
-            if draft.estimate * (1 + 2 * self.rtol) + stop.atol >= least:
+            if draft.estimate * (1 + 2 * stop.rtol) + stop.atol >= least:
                 break
+        self.pace.hurried |= turn > 0 and patience.spent
         return self.proofs[draft.choice.columns]
 
-    def tighten(self, budget: float) -> None:
-        if self.best.folded.choice.columns and self.running():
-            self._offer(self.tightest(self.best.proof.draft, self.removal.clock), budget)
+    def tighten(self, clock: Budget) -> None:
+        """Lower the best reduction's error. Its fill values may change, unless they are final."""
+        if not self.columns or clock.spent:
+            return
+        self.proofs[self.columns] = self.best.proof
+        proof = self.tightest(self.best.proof.draft, clock)
+        same = proof.draft is self.best.proof.draft
+        certified = replace(self.best, proof=proof) if same else self._certify(proof)
+        if certified.error <= self.best.error:
+            self._accept(certified)
 
     def status(self) -> Status:
-        answer = self.best.proof.answer
-        otherwise = answer.status if answer.status in (Status.LOOSE, Status.MEMORY) else Status.TIMEOUT
-        stop = self.stop(Budget())
-        return self.unfinished or stop.status(answer.lower, answer.upper, otherwise)
+        proof = self.best.proof
+        if self.pace.clock.interrupted:
+            return Status.INTERRUPTED
+        if self.pace.hurried:
+            return Status.TIMEOUT
+        if proof.answer.status is Status.MEMORY:
+            return Status.MEMORY
+        ending = self.stop(Budget()).status(proof.reached, proof.answer.upper, Status.LOOSE)
+        return Status.LOOSE if self.loose else ending
 
     def output_bounds(self) -> list[float]:
         """A bound for each output of the best reduction. The other outputs often need less than the worst."""
-        network, proof = self.removal.network, self.best.proof
-        count, spent = network.n_outputs, self.removal.clock.elapsed()
-        if count == 1 or not proof.answer.upper or not self.running():
+        proof, count, clock = self.best.proof, self.removal.plain.n_outputs, self.pace.clock
+        if not 1 < count <= _MOST_OUTPUTS or not proof.answer.upper or clock.spent:
             return [proof.answer.upper] * count
-        questions = [proof.draft.choice.question(network, output) for output in range(count)]
+        posed = self.removal.pose(proof.draft.choice)
+        questions = [replace(posed.question, outputs=row) for row in posed.question.outputs.split(1)]
         known = [replace(proof.answer, lower=0.0)] * count
-        answers = self.removal.solve(
-            questions, self.stop(self.removal.clock.share(1, spent)), known, self.report
-        )
+        if not self.removal.study.method.is_search:
+            clock = clock.share(1, clock.elapsed())
+        meter = self.pace.meter(max(self.pace.rounds, 32))
+        answers = self.removal.solve(posed, self.stop(clock), known, meter, questions)
         return [min(answer.upper, proof.answer.upper) for answer in answers]
-
-
-def _merit(proof: Proof) -> tuple[int, float]:
-    return len(proof.draft.choice.columns), -proof.answer.upper

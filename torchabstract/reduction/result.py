@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,7 @@ from ..reading import FilePath
 from ..report.tradeoff import Tradeoff
 from ..text import down, json_text, printable, table, up
 from .certificate import Certificate, certificate_path, subject
+from .observed import Observed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,6 +36,7 @@ class Reduction:
     certificate: Certificate
     tradeoff: Tradeoff
     status: Status  # closed: no larger set seems to fit, and `error` is within rtol of `lower`
+    observed: Observed | None = None  # on the rows in `data`; not proved
 
     @property
     def kept(self) -> list[int]:
@@ -53,8 +55,14 @@ class Reduction:
 
     @property
     def fill(self) -> dict[int, float]:
-        """The value at which each dropped position is fixed."""
+        """The value at which each dropped position is fixed, or from which its prediction starts."""
         return dict(self.certificate.fill)
+
+    @property
+    def predicted(self) -> list[str]:
+        """The names of the dropped inputs that follow kept ones."""
+        prediction = self.certificate.prediction
+        return [self.certificate.domain.names[i] for i in prediction.targets] if prediction else []
 
     @property
     def domain(self) -> Domain:
@@ -107,8 +115,12 @@ class Reduction:
         write_together({beside: json_text(self.certificate.to_dict()), path: onnx_bytes(self.model)})
 
     def to_dict(self) -> dict[str, Any]:
-        """The certificate, with the status and the trade-off curve."""
-        return self.certificate.to_dict() | {"status": str(self.status), "tradeoff": self.tradeoff.to_list()}
+        """The certificate, with the status, the trade-off curve and what was observed."""
+        return self.certificate.to_dict() | {
+            "status": str(self.status),
+            "tradeoff": self.tradeoff.to_list(),
+            "observed": self.observed and self.observed.to_dict(),
+        }
 
     def to_dataframe(self) -> "DataFrame":
         """The trade-off curve, indexed by the number of inputs dropped. Needs pandas."""
@@ -131,31 +143,44 @@ class Reduction:
     def _render(self, template: str) -> str:
         from ..report.page import render
 
-        return render(template, small=self, claim=self.certificate, output=self._subject(), size=self._size())
+        words: dict[str, Any] = {"output": self._subject(), "size": self._size(), "fates": self._fates()}
+        return render(template, small=self, claim=self.certificate, **words)
 
     def _subject(self) -> str:
         claim = self.certificate
-        return subject(claim.output, claim.logits, self.over[-1].out_features)
+        return subject(claim.output, claim.logits, cast(nn.Linear, self.over[-1]).out_features)
 
     def _size(self) -> str:
         layers = [layer for layer in self.model if isinstance(layer, nn.Linear)]
         return "-".join(map(str, [len(self.kept), *(layer.out_features for layer in layers)]))
 
+    def _fates(self) -> list[str]:
+        """What became of each input."""
+        claim, predicted = self.certificate, set(self.predicted)
+
+        def fate(position: int, name: str) -> str:
+            if position not in claim.fill or name in predicted:
+                return "predicted" if name in predicted else "kept"
+            value = claim.fill[position]
+            is_label = name in claim.domain.categories and value.is_integer()
+            return str(claim.domain.categories[name][int(value)]) if is_label else f"{value:.6g}"
+
+        return [fate(*place) for place in enumerate(claim.domain.names)]
+
     def __str__(self) -> str:
         claim = self.certificate
-        rows = [
-            [name, f"{claim.fill[i]:.6g}" if i in claim.fill else "kept"]
-            for i, name in enumerate(claim.domain.names)
-        ]
+        rows = zip(claim.domain.names, self._fates(), strict=True)
         lines = [
             f"Dropped {len(claim.fill)} of {len(claim.domain)} inputs in {claim.seconds:.2f} s; "
             f"the reduced model is {self._size()}.",
             "",
             table(["input", "fixed at"], rows, right=["fixed at"]),
             "",
+            *([printable(region), ""] if (region := claim.domain.region_in_words()) else []),
             *([str(self.tradeoff), ""] if len(self.tradeoff) > 1 else []),
             f"Proved: {self._subject()} stays within {up(claim.error)} of the original's, rounding included.",
             f"A witness reaches {down(claim.lower)} ({self.status}).",
+            *([str(self.observed)] if self.observed else []),
             *(f"Note: {printable(note)}" for note in claim.notes),
         ]
         return "\n".join(lines)

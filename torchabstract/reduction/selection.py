@@ -1,109 +1,120 @@
-"""Spending the time: first on dropping more inputs within the budget, then on a tighter error."""
+"""Spending the work: on dropping more inputs, then on typical values, a tighter error and the curve."""
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
-import torch
-
-from .. import search
 from ..budget import Budget
-from ..question import Answer, Question, Status, output_rows
+from ..question import Answer, Status
+from .choice import Unit
 from .ladder import Ladder
 from .prover import Prover
-from .scout import Unit
+from .ranking import ladder_for
+from .typical import move_towards_typical
 
-_RUNGS = 24  # sets on the trade-off curve
+_FIRST_ROUNDS, _MORE_ROUNDS = 16, 3  # what a proof gets at first, and the factor by which that grows
+_RUNGS, _RUNG_ROUNDS = 24, 8  # sets on the trade-off curve, and the work for each
+_NEXT_ROUNDS = 300  # the least work for the next larger set
+_CURVE_RTOL = 0.05
 
 
 def choose(prover: Prover, forced: Unit, free: Sequence[Unit], budget: float) -> None:
     """Add to the forced columns as many free units as the budget allows."""
-    removal = prover.removal
-    if free:
-        ladder = Ladder(prover.scout, forced, _ranked(prover, free, removal.clock.share(0.08, most=2.0)))
-        _survey(prover, ladder, budget, removal.clock.share(0.08, most=0.6))
-        if prover.room(budget) > 0 and not _grow(prover, ladder, budget):
-            prover.unfinished = prover.unfinished or Status.TIMEOUT
-        # The curve is a by-product: it never gets more time than the choice took.
-        spent = removal.clock.elapsed()
-        _survey(prover, ladder, budget, removal.clock.share(0.15, most=min(spent, 3.0)))
-        if not prover.best.folded.choice.columns and prover.running():
-            prover.tightest(ladder.draft(1, 0.0, removal.clock.share(0.1)), removal.clock.share(0.7))
-            prover.adopt(budget)
-    prover.tighten(budget)
-
-
-def _ranked(prover: Prover, units: Sequence[Unit], clock: Budget) -> list[Unit]:
-    """The units from the least impact per column to the most. A loose bound counts against a unit."""
-    if len(units) == 1 or not prover.running():
-        return list(units)
-    network, domain = prover.removal.plain, prover.removal.study.domain
-    rows = output_rows(None, network.n_outputs)
-    questions, stop = [Question(unit, rows) for unit in units], prover.stop(clock, rtol=0.2)
-    answers = search.solve(network, domain.replace(step=None), questions, stop, progress=prover.report)
-    scores = [
-        (answer.lower + answer.upper / 8) / len(unit) for unit, answer in zip(units, answers, strict=True)
-    ]
-    order = sorted(range(len(units)), key=scores.__getitem__)
-    prover.scout.remember(torch.cat([answers[i].witness for i in order]))
-    return [units[i] for i in order]
-
-
-def _survey(prover: Prover, ladder: Ladder, budget: float, clock: Budget) -> None:
-    """Bound sets of all sizes in one search, and take the largest that fits."""
-    if not prover.running():
+    pace = prover.pace
+    if not free or pace.clock.spent:
+        pace.hurried |= bool(free)
+        _polish(prover, budget, 1.0)
         return
-    drafts = ladder.spread(_RUNGS, clock.share(0.5))
-    prover.prove(drafts, prover.stop(clock, rtol=max(prover.rtol, 0.05)))
-    prover.adopt(budget)
-    ladder.settle(prover.best.proof.draft)
+    with pace.share(0.15) as clock:
+        ladder = ladder_for(prover, forced, free, clock)
+    while True:
+        if prover.allowance.room(budget) > 0:
+            with pace.share(0.75) as clock:
+                _grow(prover, ladder, budget, clock)
+        _polish(prover, budget, 0.6)
+        _bound_next(prover, ladder, budget)
+        _survey(prover, ladder)
+        if not prover.adopt(budget):
+            return
+        ladder.settle(prover.best.proof.draft)
 
 
-def _grow(prover: Prover, ladder: Ladder, budget: float) -> bool:
-    """Drop as much as can be proved, by bisection. Returns False if more time might drop more."""
-    spent: dict[int, float] = {}  # on each rung that failed
-    needed: dict[int, float] = {}  # a forecast, for those that ran out of time
-    top = ladder.highest(prover.room(budget), prover.removal.clock.share(0.1))
-    while prover.running() and ladder.floor < len(ladder):
-        rung, share = _next_rung(ladder.floor, top, spent)
-        half = prover.removal.clock.share(0.5).remaining()
-        if hopeful := [k for k, seconds in needed.items() if k > ladder.floor + 1 and seconds < half]:
-            rung, share = max(hopeful), 0.6
+def _grow(prover: Prover, ladder: Ladder, budget: float, clock: Budget) -> None:
+    """Drop as much as can be proved: bisect with little work for each proof, then again with more."""
+    with prover.pace.share(0.2, clock) as first:
+        top = ladder.highest(prover.allowance.room(budget), first)
+    needed: dict[int, float] = {}  # a forecast of the rounds, for the rungs that were left open
+    too_high, rounds = top + 1, float(_FIRST_ROUNDS)
+    rung = max(top, ladder.floor + 1)
+    while not clock.spent and ladder.floor < len(ladder):
+        room = prover.allowance.room(budget)
+        draft = ladder.draft(rung, room, clock)
+        promising, fits = draft.estimate <= room, cast(bool | None, False)
+        if promising:
+            proof, fits = prover.attempt(draft, budget, clock, rounds)
+            ladder.update(draft := proof.draft)
         needed.pop(rung, None)
-        clock = prover.removal.clock.share(share)
-        if clock.remaining() < 1.5 * spent.get(rung, 0.0):
-            return False
-        draft = ladder.draft(rung, prover.room(budget), clock.share(0.5))
-        promising = draft.estimate <= prover.room(budget)
-        draft, fits = prover.attempt(draft, budget, clock) if promising else (draft, False)
-        ladder.update(draft)
         if fits:
             ladder.settle(draft)
         elif fits is None:
-            spent[rung] = clock.elapsed()
-            needed[rung] = spent[rung] * _slowdown(
-                prover.proofs[draft.choice.columns].answer, prover.room(budget)
-            )
+            needed[rung] = rounds * _slowdown(proof.answer, room)
         elif rung > ladder.floor + 1:
-            top, spent[rung] = rung - 1, 0.0
+            too_high = rung
         elif not (promising and ladder.reject(draft)):
-            return True
-    return ladder.floor == len(ladder)
+            return
+        needed = {k: need for k, need in needed.items() if k > ladder.floor}
+        while needed.get(ladder.floor + 1, 0) > rounds:
+            rounds *= _MORE_ROUNDS
+        rung = _next_rung(ladder.floor, too_high, needed, rounds)
+
+
+def _next_rung(floor: int, too_high: int, needed: dict[int, float], rounds: float) -> int:
+    """Below the lowest rung that is out of reach: the highest that was left open, or else the middle."""
+    limit = min([too_high, *(k for k, need in needed.items() if need > rounds)])
+    return max((k for k in needed if k < limit), default=max((floor + limit) // 2, floor + 1))
 
 
 def _slowdown(answer: Answer, room: float) -> float:
-    """How many times longer a proof may take than it had. A gap closes about as the root of the time."""
-    if not answer.lower < room:
-        return math.inf
-    return min(max((answer.upper - answer.lower) / (room - answer.lower), 1.5), 1e6) ** 2
+    """How many times more work a proof may take than it had. A gap closes about as the root of the work."""
+    shortfall = (answer.upper - answer.lower) / max(room - answer.lower, 1e-300)
+    return min(max(shortfall, 1.5), 1e3) ** 2
 
 
-def _next_rung(floor: int, top: int, spent: dict[int, float]) -> tuple[int, float]:
-    """The rung to try, and the share of the remaining time to give it."""
-    failed = min((rung for rung in spent if rung > floor), default=None)
-    if failed is None:
-        return (top, 0.1) if top > floor + 1 else (floor + 1, 0.4)
-    if failed == floor + 1:
-        return failed, 0.7
-    # A failure uses up its whole share and a success seldom does, so lean to the low side.
-    rung = min(max(math.isqrt((floor + 1) * (failed + 1)), floor + 1), failed - 1)
-    return rung, 1 / (math.log2(failed - floor) + 2)
+def _polish(prover: Prover, budget: float, share: float) -> None:
+    if not prover.columns:
+        return
+    if prover.scout.fills.typical is not None:
+        with prover.pace.share(0.6) as clock:
+            move_towards_typical(prover, budget, clock)
+    with prover.pace.share(share) as clock:
+        prover.tighten(clock)
+
+
+def _bound_next(prover: Prover, ladder: Ladder, budget: float) -> None:
+    """What the best set of one more unit costs. That is `next_budget`, so it must be near its witness."""
+    prover.loose = False
+    if ladder.floor == len(ladder):
+        return
+    # With nothing dropped it is the whole result. Otherwise it gets about as much work as the choice took.
+    rounds = max(2 * prover.pace.rounds, _NEXT_ROUNDS) if prover.columns else math.inf
+    with prover.pace.share(0.4 if prover.columns else 0.8) as clock:
+        if not clock.spent:
+            draft = ladder.draft(ladder.floor + 1, prover.allowance.room(budget), clock)
+            proof = prover.tightest(draft, clock, rounds, _CURVE_RTOL if prover.columns else 0.0)
+            stop = prover.stop(clock, rtol=2 * max(prover.rtol, _CURVE_RTOL))
+            prover.loose = stop.status(proof.reached, proof.answer.upper) is not Status.CLOSED
+
+
+def _survey(prover: Prover, ladder: Ladder) -> None:
+    """Bound sets of all sizes, each with little work."""
+    pace = prover.pace
+    with pace.share(0.5) as clock:
+        drafts = [] if clock.spent else ladder.spread(_RUNGS, clock)
+    sizes = {len(prover.columns)} | {
+        len(columns) for columns, proof in prover.proofs.items() if proof.answer.status is Status.CLOSED
+    }
+    drafts = [draft for draft in drafts if len(draft.choice.columns) not in sizes]
+    for done, draft in enumerate(drafts):
+        with pace.share(min(3 / (len(drafts) - done), 1)) as clock:
+            if not clock.spent:
+                prover.prove(draft, prover.stop(clock, rtol=max(prover.rtol, _CURVE_RTOL)), _RUNG_ROUNDS)

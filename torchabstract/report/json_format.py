@@ -130,29 +130,3 @@ def _entry(item: _SavedEntry, domain: Domain, dtype: torch.dtype) -> Entry:
         raise FileError(f"entry {quote(item.name)}: its witness is not exact in {dtype}")
     x, x_other = points.to(dtype)
     return Entry(item.name, item.columns, item.lower, _bound(item.upper), item.status, (x, x_other))
-
-
-def field(data: dict[str, Any], key: str, *types: type) -> Any:
-    if key not in data:
-        raise FileError(f'"{key}" is missing')
-    if type(data[key]) not in types:
-        raise FileError(f'"{key}" is {quote(data[key])}')
-    return data[key]
-
-
-def items(data: dict[str, Any], key: str, kind: type) -> list[Any]:
-    return [field({key: item}, key, kind) for item in field(data, key, list)]
-
-
-def numbers(values: list[Any], key: str) -> list[float]:
-    if not all(type(value) in (int, float) and abs(value) <= sys.float_info.max for value in values):
-        raise FileError(f'"{key}" holds something that is not a finite number: {quote(values)}')
-    return [float(value) for value in values]
-
-
-def amount(data: dict[str, Any], key: str) -> float:
-    """A number that is not negative; null is infinity."""
-    value = field(data, key, int, float, type(None))
-    if value is not None and value < 0:
-        raise FileError(f'"{key}" is negative')
-    return math.inf if value is None else numbers([value], key)[0]

@@ -58,7 +58,7 @@ def _solve(
     if any(question.within is not None for question in questions):
         raise NotImplementedError("a question's own box")
     if not domain.is_box:
-        answers = _solve(network, domain.box, questions, stop, offset)
+        answers = _solve(network, domain.box, questions, stop, offset, None, progress)
         return [_inside(network, domain, *pair, stop) for pair in zip(questions, answers, strict=True)]
     require_whole_groups(domain, questions)
     if exhaustive.worthwhile(network, domain, questions, stop.budget.remaining()):
