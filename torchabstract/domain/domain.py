@@ -393,20 +393,21 @@ class Domain(Part):
             exact = (self.step == 0) | (self.integer & (gap <= 1)) | (dtype == torch.float64)
             wider = torch.nextafter(self.step + gap, torch.full_like(gap, math.inf))
             step = torch.where(exact, self.step, wider).masked_fill(self.lower == self.upper, 0)
-            box = self.box.replace(lower=lower, upper=upper, step=step)
-            union = tuple(part.outward(dtype)._with(step=box.step) for part in self._union)
-            return box._with(_union=union, **self.widened_cuts(dtype))
+            step = torch.where(self.integer, step.floor(), step)
+            union = tuple(part.outward(dtype)._with(step=step) for part in self._union)
+            return self._with(lower=lower, upper=upper, step=step, _union=union, **self.widened_cuts(dtype))
 
     def inward(self, dtype: torch.dtype) -> "Domain":
         """This domain with bounds that are values of dtype; the nearest value where none lies inside."""
-        lower, upper = round_up(self.lower, dtype), round_down(self.upper, dtype)
-        nearest = (self.lower / 2 + self.upper / 2).to(dtype).double()
-        empty = lower > upper
-        lower, upper = torch.where(empty, nearest, lower), torch.where(empty, nearest, upper)
-        self._check_fits(lower, upper, dtype)
-        union = tuple(part.inward(dtype) for part in self._union)
-        box = self.box.replace(lower=lower, upper=upper)
-        return box._with(constraints=self.constraints, ellipsoid=self.ellipsoid, _union=union)
+        with torch.inference_mode(False):
+            lower, upper = round_up(self.lower, dtype), round_down(self.upper, dtype)
+            nearest = (self.lower / 2 + self.upper / 2).to(dtype).double()
+            empty = lower > upper
+            lower, upper = torch.where(empty, nearest, lower), torch.where(empty, nearest, upper)
+            self._check_fits(lower, upper, dtype)
+            return self._with(
+                lower=lower, upper=upper, _union=tuple(part.inward(dtype) for part in self._union)
+            )
 
     def _check_fits(self, lower: Tensor, upper: Tensor, dtype: torch.dtype) -> None:
         for i in (~(lower.isfinite() & upper.isfinite())).nonzero().flatten().tolist():

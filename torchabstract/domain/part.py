@@ -32,7 +32,9 @@ class Part(Box):
     def slabs(self) -> tuple[Tensor, Tensor, Tensor]:
         """(weights, low, high), a row for each constraint: low ≤ weights·x ≤ high. An end may be infinite."""
         with torch.inference_mode(False):
-            return as_matrix(self.constraints, self.positions, self.size * ~self.integer)
+            return as_matrix(
+                self.constraints, self.positions if self.constraints else {}, self.size * ~self.integer
+            )
 
     @property
     def linear(self) -> tuple[Tensor, Tensor]:
