@@ -190,4 +190,4 @@ def test_words():
 @pytest.mark.parametrize("method", ["milp", "abstraction"])
 def test_a_method_that_knows_only_boxes_says_so(method):
     with pytest.raises(ta.DomainError, match="takes only a box"):
-        ta.impact(torch.nn.Linear(3, 1), REGIONS["constraint"], method=method)
+        ta.impact(torch.nn.Linear(3, 1), REGIONS["ellipsoid"], method=method)
