@@ -1,39 +1,71 @@
 """How far the model as it really runs can be from the exact network, wherever the rows lie."""
 
 from functools import cached_property
+from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from .. import search
 from ..analysis.study import Study
 from ..domain import Domain
+from ..network import Network
+from .chunk import Chunk
+from .points import batches
+
+
+class Errors(NamedTuple):
+    """Each (n_outputs,), for one run."""
+
+    rounding: Tensor  # from the model as it runs to the model in exact arithmetic
+    drift: Tensor  # from there to the network
+
+    @property
+    def total(self) -> Tensor:
+        return self.rounding + self.drift
 
 
 class Allowances:
-    """Errors (n_outputs,) of one run. A smaller box has a smaller bound, but each bound takes time."""
+    """A smaller box has a smaller bound, but each bound takes time."""
 
     def __init__(self, study: Study, domain: Domain, *, engine: bool) -> None:
         """study's own domain covers all rows. Without `engine`, plain intervals do."""
         self._study, self._domain, self._engine = study, domain, engine
 
     @cached_property
-    def everywhere(self) -> Tensor:
+    def everywhere(self) -> Errors:
         return self._over(self._study.domain)
 
     @cached_property
-    def inside(self) -> Tensor:
+    def inside(self) -> Errors:
         """For the rows in the domain, so that one far outlier costs them nothing."""
         return self.everywhere if self._domain == self._study.domain else self._over(self._domain)
 
-    def within(self, box: Tensor) -> Tensor:
-        """For one region (2, n)."""
-        lowered = self._study.lowered.over(*box)
-        return lowered.rounding() + lowered.drift
+    def within(self, chunk: Chunk, cells: Tensor) -> Errors:
+        """For the regions of some cells."""
+        boxes = chunk.boxes[cells]
+        low, high = boxes[:, 0].amin(0), boxes[:, 1].amax(0)
+        if chunk.points is not None:
+            return self._errors(low, high, _neurons_at(self._study.network, chunk.points[cells]))
+        return self._errors(low, high, None)
 
-    def _over(self, domain: Domain) -> Tensor:
+    def _over(self, domain: Domain) -> Errors:
         study, bounds = self._study, None
         if self._engine:
             found = search.neuron_bounds(study.network, domain, budget=study.budget.share(0.05))
             bounds = [(low[0], high[0]) for low, high in found]
-        lowered = study.lowered.over(domain.lower, domain.upper)
-        return lowered.rounding(bounds) + lowered.drift_given(bounds)
+        return self._errors(domain.lower, domain.upper, bounds)
+
+    def _errors(self, low: Tensor, high: Tensor, bounds: list[tuple[Tensor, Tensor]] | None) -> Errors:
+        lowered = self._study.lowered.over(low, high)
+        return Errors(lowered.rounding(bounds), lowered.drift_given(bounds))
+
+
+def _neurons_at(network: Network, points: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """Bounds on each layer's pre-activations at all these points, and nowhere else."""
+    parts = [
+        [torch.stack([low.amin(0), -high.amax(0)]) for low, high in network.intervals(part, part)]
+        for part in batches(network, points)
+    ]
+    layers = (torch.stack(ends).amin(0).cpu() for ends in zip(*parts, strict=True))
+    return [(low, -negated) for low, negated in layers]

@@ -85,7 +85,7 @@ def audit(
         output=study.output,
         logits=logits,
         rtol=rtol,
-        rounding=study.for_a_pair(auditor.allowances.everywhere),
+        rounding=study.for_a_pair(auditor.allowances.everywhere.rounding),
         seconds=reading + study.budget.elapsed(),
         model_hash=study.model_hash,
         names=study.names,

@@ -83,7 +83,7 @@ class Auditor:
             if stop.budget.spent and self._finished:
                 break
             chunk = self._load(task)
-            answer_by_listing(self.study, self.judge, chunk, values)
+            answer_by_listing(self.study, self.allowances, self.judge, chunk, values)
             self._store(task, chunk)
         while not stop.budget.spent and (waiting := int(self.open.sum())):
             for task in self._searches():
@@ -129,9 +129,8 @@ class Auditor:
         (group, index), columns = task, self.groups[task.group]
         beyond, allowance = self.beyond[index], self.lower.new_zeros(len(index))
         if self.judge:
-            inside, outside = map(
-                self.judge.rule.allowance, (self.allowances.inside, self.allowances.everywhere)
-            )
+            inside = self.judge.rule.allowance(self.allowances.inside.total)
+            outside = self.judge.rule.allowance(self.allowances.everywhere.total)
             allowance = outside.where(beyond.any(1), inside)
         return Chunk(
             columns=columns,

@@ -19,6 +19,7 @@ class Chunk:
     flips: Tensor
     impact_open: Tensor  # where more time would narrow the interval
     verdict_open: Tensor  # where more time might bring a verdict
+    points: Tensor | None = None  # (cells, points, n): the regions, if they are listed
 
 
 def where(mask: Tensor) -> Tensor:

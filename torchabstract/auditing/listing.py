@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..analysis.study import Study
+from .allowances import Allowances
 from .chunk import Chunk, where
 from .points import evaluate, least_change, most_change, widest_pair
 from .verdicts import Judge
@@ -11,10 +12,14 @@ from .verdicts import Judge
 MOST_POINTS = 1024
 """In a region that is listed. The engine is quicker on a larger one."""
 
+_NEGLIGIBLE = 1e-5
 
-def answer_by_listing(study: Study, judge: Judge | None, chunk: Chunk, values: Tensor) -> None:
+
+def answer_by_listing(
+    study: Study, allowances: Allowances, judge: Judge | None, chunk: Chunk, values: Tensor
+) -> None:
     """Each region is its row with each of `values` (points, len(columns)) on the studied columns."""
-    points = chunk.rows[:, None].repeat(1, len(values), 1)
+    chunk.points = points = chunk.rows[:, None].repeat(1, len(values), 1)
     points[..., list(chunk.columns)] = values.to(study.network.dtype).double()
     cells = torch.arange(len(points), device="cpu")
     outputs = evaluate(study.network, points)
@@ -29,8 +34,13 @@ def answer_by_listing(study: Study, judge: Judge | None, chunk: Chunk, values: T
         ends[missed, 1] = distance.argmax(1)[missed]
     pair = cells[:, None], ends
     chunk.pairs = points[pair]
-    chunk.lower = (least_change(low[pair], high[pair]) - study.drift).clamp(min=0)
-    chunk.upper = most_change(low, high) + study.drift if len(values) > 1 else torch.zeros_like(chunk.upper)
+    change, drift = most_change(low, high), study.drift
+    if (
+        drift > _NEGLIGIBLE * change.median() > 0
+    ):  # as through norms, where the whole box is far worse than rows
+        drift = min(drift, study.for_a_pair(allowances.within(chunk, cells).drift))
+    chunk.lower = (least_change(low[pair], high[pair]) - drift).clamp(min=0)
+    chunk.upper = change + drift if len(values) > 1 else torch.zeros_like(change)
     chunk.impact_open[:] = chunk.verdict_open[:] = False
     if judge:
         clearance = outputs.clearance(judge.rule).amin(1).where(~other.any(1), 0.0)

@@ -1,11 +1,13 @@
 """Proved facts about single points, from one vectorised pass through the network."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..network import UNIT, Network
+from ..network import TINY, UNIT, Network, activate
 from .decisions import Rule
 
 _VALUES_AT_ONCE = 2**17  # in the widest layer, so that a pass stays in the cache
@@ -27,17 +29,36 @@ class Outputs(NamedTuple):
         return centre - radius, centre + radius
 
 
-def evaluate(network: Network, points: Tensor) -> Outputs:
-    """points has shape (..., n_inputs)."""
+def batches(network: Network, points: Tensor) -> Iterator[Tensor]:
+    """points (..., n_inputs) as batches of rows on the network's device."""
     widest = max(max(layer.weight.shape) for layer in network.layers)
     room = _VALUES_AT_ONCE if network.device.type == "cpu" else _VALUES_ON_A_GPU
-    parts = (part.to(network.device) for part in points.flatten(0, -2).split(max(room // widest, 64)))
+    return (part.to(network.device) for part in points.flatten(0, -2).split(max(room // widest, 64)))
+
+
+def evaluate(network: Network, points: Tensor) -> Outputs:
+    """points has shape (..., n_inputs), and holds at least one."""
     low, high = (
         torch.cat(ends).cpu().view(*points.shape[:-1], network.n_outputs)
-        for ends in zip(*(network.output_interval(part, part) for part in parts), strict=True)
+        for ends in zip(*(_enclose(network, part) for part in batches(network, points)), strict=True)
     )
     size = torch.maximum(low.abs(), high.abs())
     return Outputs(low / 2 + high / 2, high / 2 - low / 2 + 4 * UNIT * (network.n_outputs + 4) * size)
+
+
+def _enclose(network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Bounds on the outputs at each row of x.
+
+    Through leading layers of kinks, one error for each neuron serves all rows, which is several times quicker
+    than an interval for each. A kink magnifies an error by at most max(1, |slope|).
+    """
+    layers, error = list(network.layers), x.new_zeros(x.shape[1])
+    while len(layers) > 1 and not layers[0].curves:
+        layer, size = layers.pop(0), x.abs().amax(0)
+        gamma = 2 * UNIT * (len(size) + 8)  # as in Layer.pre_interval; it has room for the kink's product
+        error = layer.weight.abs() @ (error * (1 + gamma) + gamma * size) + gamma * layer.bias.abs() + TINY
+        x, error = activate(layer.pre(x), layer.slope), error * layer.slope.abs().clamp(min=1) * (1 + gamma)
+    return replace(network, layers=tuple(layers)).output_interval(x - error, x + error)
 
 
 def least_change(low: Tensor, high: Tensor) -> Tensor:

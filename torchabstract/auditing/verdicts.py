@@ -17,14 +17,20 @@ class Judge:
     def mark_stable(self, chunk: Chunk, cells: Tensor, clearance: Tensor) -> None:
         """Given a clearance that holds all over each cell's region.
 
-        Where only the model's rounding stands in the way, it is bounded again on that region alone.
+        Where only the model's rounding stands in the way, it is bounded again: on those regions together,
+        and then on each that is left.
         """
-        for cell in cells[(clearance > 0) & ~(clearance > chunk.allowance[cells])].tolist():
-            if self.study.budget.spent:
-                break
-            own = self.rule.allowance(self.allowances.within(chunk.boxes[cell]))
-            chunk.allowance[cell] = own.fmin(chunk.allowance[cell])
+        near = (clearance > 0) & ~(clearance > chunk.allowance[cells])
+        if near.sum() > 2:
+            self._tighten(chunk, cells[near])
+        for cell in cells[near & ~(clearance > chunk.allowance[cells])]:
+            self._tighten(chunk, cell[None])
         chunk.stable[cells] |= clearance > chunk.allowance[cells]
+
+    def _tighten(self, chunk: Chunk, cells: Tensor) -> None:
+        if not self.study.budget.spent:
+            own = self.rule.allowance(self.allowances.within(chunk, cells).total)
+            chunk.allowance[cells] = chunk.allowance[cells].fmin(own)
 
     def flipping(self, pairs: Tensor, allowance: Tensor) -> Tensor:
         """Which pairs (cases, 2, n) really get two decisions. Where rounding could tell, the model is run."""
