@@ -18,6 +18,7 @@ import onnx
 import torch
 
 import torchabstract as ta
+from tests.capture.graphs import build
 from tests.capture.test_onnx import GRAPHS
 from tests.capture.zoo import MODELS, seeded
 from torchabstract.capture import lower
@@ -105,7 +106,17 @@ def damage_pt2(data: bytes, rng: random.Random) -> bytes:
 def originals() -> list[bytes]:
     archive = io.BytesIO()
     torch.export.save(torch.export.export(seeded(MODELS["conv"]), (torch.ones(2, 4),)), archive)
-    return [graph.SerializeToString() for graph in GRAPHS.values()] + [archive.getvalue()] * 10
+    encoder = build(
+        """(int64[N, 1] a, bool[N, 1] b) => (int64[N] label, float[N, 2] y) {
+            h = ai.onnx.ml.OneHotEncoder<cats_int64s=[1, 0], zeros=1>(a) r = Reshape(h, s) f = Cast<to=1>(b)
+            c = Concat<axis=1>(r, f) g = Gather<axis=1>(c, i)
+            label, y = ai.onnx.ml.LinearClassifier<classlabels_ints=[0, 1], coefficients=[1., 2., -1., -2.],
+                intercepts=[1., -1.], post_transform="LOGISTIC">(g)}""",
+        s=[-1, 2],
+        i=[0, 2],
+    )
+    graphs = [*GRAPHS.values(), *[encoder] * 5]
+    return [graph.SerializeToString() for graph in graphs] + [archive.getvalue()] * 10
 
 
 def attempt(seed: int, files: list[bytes], folder: Path) -> str:

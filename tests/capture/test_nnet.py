@@ -25,13 +25,24 @@ TEXT = """// Two inputs, in raw units
 """
 
 
+SPARE_INPUT = TEXT.replace(
+    "-1.0,\n8.0,1.0,\n2.0,0.0,3.0,\n2.0,1.0,", "-1.0,7,\n8.0,1.0,9,\n2.0,0.0,8,3.0,\n2.0,1.0,2,"
+)
+
+
 def loaded(text, folder):
     (folder / "net.nnet").write_bytes(text.encode())
     return ta.load(folder / "net.nnet")
 
 
 @pytest.mark.parametrize(
-    "text", [TEXT, "\ufeff" + TEXT.replace("\n", "\r\n\r\n"), TEXT.replace(",\n", "\n").replace(",", ", ")]
+    "text",
+    [
+        TEXT,
+        SPARE_INPUT,
+        "\ufeff" + TEXT.replace("\n", "\r\n\r\n"),
+        TEXT.replace(",\n", "\n").replace(",", ", "),
+    ],
 )
 def test_inputs_are_clipped_and_both_ends_are_scaled(text, tmp_path):
     x = torch.tensor([[2, 0.5], [6, 1], [100, -7], [-5, 0]])

@@ -10,7 +10,12 @@ import pytest
 import torch
 from click.testing import CliRunner
 from skl2onnx import to_onnx
-from sklearn.compose import ColumnTransformer, make_column_selector, make_column_transformer
+from sklearn.compose import (
+    ColumnTransformer,
+    TransformedTargetRegressor,
+    make_column_selector,
+    make_column_transformer,
+)
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.impute import SimpleImputer
@@ -174,6 +179,13 @@ PIPELINES = {
     "counts": lambda: fitted(PoissonRegressor(), target=SCORE, text=(OneHotEncoder(), TEXT)),
     "tanh": lambda: fitted(
         MLPRegressor(activation="tanh", **SETTINGS), target=SCORE, text=(OneHotEncoder(), TEXT)
+    ),
+    "scaled_target": lambda: TransformedTargetRegressor(
+        fitted(MLPRegressor(**SETTINGS), target=SCORE, text=(OneHotEncoder(), TEXT)),
+        transformer=StandardScaler(),
+    ).fit(PEOPLE, SCORE),
+    "log_target": lambda: fitted(
+        TransformedTargetRegressor(func=np.log1p, inverse_func=np.expm1), target=SCORE
     ),
     "scores": lambda: fitted(LinearSVC(), text=(OneHotEncoder(), TEXT)),
     "ridge_scores": lambda: fitted(RidgeClassifier(), text=(OneHotEncoder(), TEXT)),
@@ -380,8 +392,14 @@ def test_other_estimators_are_refused_by_name(estimator, message):
         ta.impact(estimator(), RANGES)
 
 
+def test_a_domain_that_leaves_a_logarithm_undefined_is_named():
+    estimator = make_pipeline(FunctionTransformer(np.log), Ridge()).fit(abs(TABLE), TABLE[:, 0])
+    with pytest.raises(ta.DomainError, match="log"):
+        ta.impact(estimator, RANGES)
+
+
 def test_a_conversion_that_differs_from_the_estimator_is_caught():
     estimator = Ridge().fit(TABLE, TABLE[:, 0])
     estimator.predict = lambda table: Ridge.predict(estimator, table) + 1e-6
-    with pytest.raises(ta.ModelError, match="its predict gives"):
+    with pytest.raises(ta.ModelError, match="differs from its own predict"):
         as_module(estimator, RANGES)

@@ -11,6 +11,7 @@ from torch.nn import functional
 from torch.nn.utils import prune
 
 import torchabstract as ta
+from tests.capture.graphs import build, saved
 from tests.testers.nets import cube, outputs, random_net
 from torchabstract import testers
 from torchabstract.cli import main
@@ -67,7 +68,7 @@ class Merging(nn.Sequential):
 
 
 @pytest.mark.parametrize(
-    "build",
+    "make",
     [
         lambda: hooked(lambda out: out + 1),
         pruned,
@@ -76,8 +77,8 @@ class Merging(nn.Sequential):
     ],
 )
 @pytest.mark.filterwarnings("ignore")
-def test_hooks_scripts_and_eval_count_as_they_act(build):
-    model, x = build(), cube(6).float()
+def test_hooks_scripts_and_eval_count_as_they_act(make):
+    model, x = make(), cube(6).float()
     torch.testing.assert_close(as_weights(model).to_module()(x), model.eval()(x))
 
 
@@ -110,6 +111,13 @@ def test_hooks_scripts_and_eval_count_as_they_act(build):
 def test_models_out_of_scope_are_refused_by_name(model, cause):
     with pytest.raises(ta.ModelError, match=cause):
         testers.check_zero(model)
+
+
+@pytest.mark.parametrize(("operator", "name"), [("Gelu(h)", "gelu"), ("Mul(h, h)", "a product")])
+def test_a_files_curves_are_refused_by_name(operator, name, tmp_path):
+    text = f"(float[N, 4] x) => (float[N, 1] y) {{h = MatMul(x, w) a = {operator} y = MatMul(a, v)}}"
+    with pytest.raises(ta.ModelError, match=name):
+        testers.check_zero(saved(build(text, 20, w=(4, 4), v=(4, 1)), tmp_path))
 
 
 @pytest.fixture

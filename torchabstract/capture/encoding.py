@@ -17,6 +17,7 @@ from ..domain import Domain
 from ..domain.names import checked_names, find_name
 from ..errors import DomainError
 from ..messages import listing, quote, suggestion
+from . import limits
 
 MOST_WHOLE_NUMBERS = 1000
 """In the range of an integer input that an encoder reads."""
@@ -70,6 +71,7 @@ class Encoding:
 
     def table(self, feature: Feature, labels: Sequence[Any]) -> Tensor:
         """The feature's values, with one row for each label."""
+        limits.require_at_most(len(labels) * len(feature.places), limits.WEIGHTS, "weights")
         encode = feature.encode or list
         try:
             return torch.from_numpy(np.array(encode(list(labels)), np.float64).reshape(len(labels), -1))

@@ -31,9 +31,9 @@ class _Lines:
             return at, line.removesuffix(",").split(",")
         raise ModelError(f"it ends before {what}; copy the whole file")
 
-    def numbers(self, what: str, count: int, kind: Any = float) -> list[Any]:
+    def numbers(self, what: str, count: int, kind: Any = float, *, or_more: bool = False) -> list[Any]:
         at, cells = self.next(what)
-        if len(cells) != count:
+        if len(cells) < count or (len(cells) > count and not or_more):
             raise ModelError(f"line {at} should hold {what}, {count} between commas, but has {len(cells)}")
         values = []
         for cell in cells:
@@ -74,8 +74,13 @@ def read_nnet(text: str) -> Graph:
     limits.require_at_most(2 * depth, limits.OPERATIONS, "operations")
     limits.require_at_most(sum(map(math.prod, itertools.pairwise(widths))), limits.WEIGHTS, "weights")
     lines.next("the unused flag")
-    scales = {"minima": inputs, "maxima": inputs, "means": inputs + 1, "ranges": inputs + 1}
-    constants = {name: lines.matrix(f"the {name}", 1, count)[0] for name, count in scales.items()}
+    # The first ACAS Xu files go on to describe two inputs that their networks do not take.
+    minima = lines.numbers("the minima", inputs, or_more=True)
+    scales = {"minima": minima[:inputs], "maxima": lines.numbers("the maxima", len(minima))[:inputs]}
+    for name in "means", "ranges":
+        *of_inputs, of_outputs = lines.numbers(f"the {name}", len(minima) + 1)
+        scales[name] = [*of_inputs[:inputs], of_outputs]
+    constants = {name: torch.tensor(values, dtype=torch.float64) for name, values in scales.items()}
     if not (constants["minima"] <= constants["maxima"]).all():
         raise ModelError("an input's minimum is not at or below its maximum; correct the two lines")
 

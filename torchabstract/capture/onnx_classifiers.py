@@ -64,13 +64,8 @@ def simplified(nodes: Sequence[NodeProto], constants: Mapping[str, Tensor]) -> l
     result = []
     for node in nodes:
         kind, x, y = kind_of(node), next(iter(node.input), ""), node.output[-1]
-        if (
-            kind == "MatMul"
-            and node.input[1] in constants
-            and is_opposite(node.input[1], rank=2)
-            or kind == "Add"
-            and all(map(is_opposite, node.input))
-        ):
+        weighted = kind == "MatMul" and node.input[1] in constants and is_opposite(node.input[1], rank=2)
+        if weighted or (kind == "Add" and all(map(is_opposite, node.input))):
             opposite.add(y)
         elif kind == "Sigmoid" and x in opposite and any(_divides(other, y) for other in nodes):
             node = ours("TwoClasses", node, x, y)
@@ -80,16 +75,22 @@ def simplified(nodes: Sequence[NodeProto], constants: Mapping[str, Tensor]) -> l
             if squash == "SOFTMAX":
                 adding_up.add(y)
             elif squash == "LOGISTIC" and _are_opposite(weights) and _are_opposite(intercepts):
-                named = {"coefficients": weights.T.ravel().tolist(), "intercepts": intercepts}
-                result.append(
-                    helper.make_node(node.op_type, [x], node.output, node.name, None, node.domain, **named)
-                )
-                result[-1].output[-1] = f"{y} (scores)"
-                node = ours("TwoClasses", node, result[-1].output[-1], y)
+                result.append(scores := _without_squash(node))
+                node = ours("TwoClasses", node, scores.output[-1], y)
         elif x in adding_up and (_is_l1(node) or (kind == "Div" and is_own_sum(x, node.input[1]))):
             node = ours("Renormalised", node, x, y)
         result.append(node)
     return result
+
+
+def _without_squash(classifier: NodeProto) -> NodeProto:
+    label, probabilities = classifier.output
+    outputs = [label, f"{probabilities} (scores)"]
+    scores = helper.make_node(
+        classifier.op_type, classifier.input, outputs, classifier.name, domain=classifier.domain
+    )
+    scores.attribute.extend(a for a in classifier.attribute if a.name != "post_transform")
+    return scores
 
 
 def _is_l1(node: NodeProto) -> bool:

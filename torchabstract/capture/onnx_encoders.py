@@ -26,7 +26,8 @@ ONE_HOT = "ai.onnx.ml.OneHotEncoder"
 ENCODERS = frozenset({ONE_HOT, "ai.onnx.ml.LabelEncoder"})
 MAPS = ENCODERS | {"Cast", "Where", "Equal", "Not", "And", "Or", "ai.onnx.ml.Imputer"}
 MOVES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"})
-MOVES |= {"Concat", "Gather", "ai.onnx.ml.ArrayFeatureExtractor"}
+PICKS = {"Gather": 0, "ai.onnx.ml.ArrayFeatureExtractor": -1}  # with the axis that each takes by default
+MOVES |= {"Concat", *PICKS}
 KEYS = ("cats_strings", "keys_strings", "cats_int64s", "keys_int64s", "keys_floats")
 
 
@@ -51,12 +52,14 @@ class Front:
 
     def run(self, rows: Sequence[Sequence[Any]]) -> list[Any]:
         evaluator = onnx_reference.evaluator(self.nodes, self.opsets)
+        read = {self.value, *(name for node in self.nodes for name in node.input)}
         results: list[Any] = []
         for row in rows:
             feeds, start = dict(self.constants), 0
             for spec in self.inputs:
                 cells = row[start : (start := start + math.prod(spec.shape))]
-                feeds[spec.name] = _array(cells, spec).reshape(spec.shape)
+                if spec.name in read:
+                    feeds[spec.name] = _array(cells, spec).reshape(spec.shape)
             results += evaluator.run([self.value], feeds)
         return results
 
@@ -108,6 +111,14 @@ def _moved(operation: Operation, operands: dict[str, Traced], constants: dict[st
     return list(map(Traced, *results))
 
 
+def _moved_size(node: NodeProto, traced: dict[str, Traced], constants: dict[str, Tensor]) -> int:
+    """At least the size of a move's result."""
+    if kind_of(node) not in PICKS:
+        return sum(traced[name].columns.numel() for name in node.input if name in traced)
+    x, axis = traced[node.input[0]].columns, attribute(node, "axis", default=PICKS[kind_of(node)])
+    return x.numel() // max(x.shape[axis], 1) * constants[node.input[1]].numel()
+
+
 def _trace(
     nodes: Sequence[NodeProto],
     inputs: Sequence[Input],
@@ -118,7 +129,7 @@ def _trace(
     for spec in inputs:
         columns = torch.arange(start, start := start + math.prod(spec.shape)).reshape(spec.shape)
         traced[spec.name] = Traced(columns, torch.full(spec.shape, spec.text or spec.dtype == torch.bool))
-    varying = set(traced)
+    varying, size = set(traced), 0
     for node in nodes:
         names = [name for name in node.input if name in varying]
         varying.update(node.output if names else ())
@@ -130,6 +141,8 @@ def _trace(
         elif kind_of(node) in MOVES:
             count = len(node.input) if kind_of(node) == "Concat" else 1
             if names == node.input[:count] and constants.keys() >= set(filter(None, node.input[count:])):
+                size += _moved_size(node, traced, constants)
+                limits.require_at_most(size, limits.WEIGHTS, "elements in all of its tensors")
                 moved = _moved(operation(node), {name: traced[name] for name in names}, constants)
                 traced |= zip(node.output, moved, strict=True)
     return traced

@@ -11,6 +11,12 @@ from torch import Tensor
 from .onnx_classifiers import OURS
 from .program import Refused
 
+SQUASHES: dict[str, Any] = {
+    "NONE": lambda z: z,
+    "LOGISTIC": torch.sigmoid,
+    "SOFTMAX": lambda z: z.softmax(-1),
+}
+
 
 def _scaler(
     x: Tensor, *, offset: Sequence[float] = (0.0,), scale: Sequence[float] = (1.0,), dtype: torch.dtype
@@ -39,19 +45,7 @@ def _vectorizer(*parts: Tensor, inputdimensions: Sequence[int], dtype: torch.dty
     return torch.cat(rows, 1)
 
 
-def _scores(x: Tensor, coefficients: Sequence[float], intercepts: Sequence[float], squash: str) -> Tensor:
-    squashes: dict[str, Any] = {
-        "NONE": lambda z: z,
-        "LOGISTIC": torch.sigmoid,
-        "SOFTMAX": lambda z: z.softmax(-1),
-    }
-    if squash not in squashes:
-        raise Refused(f"ends in {squash!r}, which is not supported; export its raw scores")
-    weight = x.new_tensor(coefficients).reshape(-1, x.shape[-1])
-    return squashes[squash](F.linear(x, weight, x.new_tensor(intercepts) if intercepts else None))
-
-
-def _linear_regressor(
+def _linear(
     x: Tensor,
     *,
     dtype: torch.dtype,
@@ -60,22 +54,18 @@ def _linear_regressor(
     post_transform: str = "NONE",
     targets: int = 1,
 ) -> Tensor:
-    return _scores(x.to(dtype), coefficients, intercepts, post_transform)
+    if post_transform not in SQUASHES:
+        raise Refused(f"ends in {post_transform!r}, which is not supported; export its raw scores")
+    x = x.to(dtype)
+    weight = x.new_tensor(coefficients).reshape(-1, x.shape[-1])
+    return SQUASHES[post_transform](F.linear(x, weight, x.new_tensor(intercepts) if intercepts else None))
 
 
 def _linear_classifier(
-    x: Tensor,
-    *,
-    dtype: torch.dtype,
-    coefficients: Sequence[float],
-    intercepts: Sequence[float] = (),
-    post_transform: str = "NONE",
-    classlabels_ints: Sequence[int] = (),
-    classlabels_strings: Sequence[bytes] = (),
-    multi_class: int = 0,
+    x: Tensor, *, classlabels_ints: Any = (), classlabels_strings: Any = (), multi_class: int = 0, **rest: Any
 ) -> tuple[None, Tensor]:
     """Its scores, without its label."""
-    return None, _scores(x.to(dtype), coefficients, intercepts, post_transform)
+    return None, _linear(x, **rest)
 
 
 def _normalizer(x: Tensor, *, dtype: torch.dtype, norm: str = "MAX") -> Tensor:
@@ -94,7 +84,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "ai.onnx.ml.Imputer": _imputer,
     "ai.onnx.ml.Scaler": _scaler,
     "ai.onnx.ml.FeatureVectorizer": _vectorizer,
-    "ai.onnx.ml.LinearRegressor": _linear_regressor,
+    "ai.onnx.ml.LinearRegressor": _linear,
     "ai.onnx.ml.LinearClassifier": _linear_classifier,
     "ai.onnx.ml.Normalizer": _normalizer,
     f"{OURS}.TwoClasses": _two_classes,

@@ -78,7 +78,8 @@ def _loaded_weights(model: Any, *, logits: bool) -> Weights:
     lowered = lower(model, Domain.binary(model.n_inputs), logits=logits)
     network = lowered.network
     if curves := [name for layer in network.layers for name in layer.curves]:
-        raise ModelError(f"the model uses {curves[0]}; {ONLY_CHAINS}")
+        culprit = "a normalisation layer, a product or a square" if curves[0] == "square" else curves[0]
+        raise ModelError(f"the model uses {culprit}; {ONLY_CHAINS}")
     if network.head:
         raise ModelError(f"the model ends in a {network.head.kind}; leave it off with logits=True (--logits)")
     if network.curves or lowered.drift.any() or any(layer.slope.any() for layer in network.layers[:-1]):
