@@ -10,6 +10,8 @@ from .activations import KINK
 from .errors import ModelError
 from .network import Head, Layer, Network
 
+WIDEST = 4_000
+
 
 def require_piecewise_linear(method: str, network: Network) -> None:
     """Refuse hidden curves on behalf of a method that can express only ReLUs and their kin."""
@@ -19,6 +21,12 @@ def require_piecewise_linear(method: str, network: Network) -> None:
             f"{method} takes only piecewise linear networks, and this one has {', '.join(curves)}{origin}; "
             "use method='search'"
         )
+
+
+def require_narrow(method: str, count: int, what: str) -> None:
+    """Refuse on behalf of a method that builds a square matrix of this side."""
+    if count > WIDEST:
+        raise ModelError(f"{method} takes at most {WIDEST:,} {what}, and this model has {count:,}")
 
 
 def kinks_as_relus(network: Network) -> Network:

@@ -133,6 +133,95 @@ def _block(rng: random.Random, n: int) -> tuple[list[nn.Module], int]:
     return dense, m
 
 
+def _spelt_gelu_tanh(x: Tensor) -> Tensor:
+    return 0.5 * x * (1 + torch.tanh(0.7978845834732056 * (x + 0.044715 * x**3)))
+
+
+def _spelt_norm(x: Tensor) -> Tensor:
+    centred = x - x.mean(1, keepdim=True)
+    return centred / (centred.pow(2).mean(1, keepdim=True) + 1e-3).sqrt()
+
+
+CURVES: dict[str, Callable[[], nn.Module]] = {
+    "tanh": nn.Tanh,
+    "sigmoid": nn.Sigmoid,
+    "gelu": nn.GELU,
+    "gelu_tanh": lambda: nn.GELU("tanh"),
+    "silu": nn.SiLU,
+    "elu": nn.ELU,
+    "steep_elu": lambda: nn.ELU(2.5),
+    "selu": nn.SELU,
+    "celu": lambda: nn.CELU(0.4),
+    "softplus": nn.Softplus,
+    "sharp_softplus": lambda: nn.Softplus(3, 30),
+    "log_sigmoid": nn.LogSigmoid,
+    "mish": nn.Mish,
+    "hardswish": nn.Hardswish,
+    "hardsigmoid": nn.Hardsigmoid,
+    "softsign": nn.Softsign,
+    "square": lambda: Apply(torch.square),
+    "cube": lambda: Apply(lambda x: x.clamp(-4, 4) ** 3),
+    "exp": lambda: Apply(lambda x: x.clamp(-30, 3).exp()),
+    "bell": lambda: Apply(lambda x: (-x * x).exp()),
+    "log": lambda: Apply(lambda x: (F.softplus(x) + 0.01).log()),
+    "log1p": lambda: Apply(lambda x: x.abs().log1p()),
+    "sqrt": lambda: Apply(lambda x: x.relu().sqrt()),
+    "rsqrt": lambda: Apply(lambda x: (x * x + 0.1).rsqrt()),
+    "negative_reciprocal": lambda: Apply(lambda x: 1 / (x.tanh() - 1.5)),
+    "spelt_gelu": lambda: Apply(lambda x: x * (1 + (x / 1.4142135381698608).erf()) * 0.5),
+    "spelt_gelu_tanh": lambda: Apply(_spelt_gelu_tanh),
+    "quick_gelu": lambda: Apply(lambda x: x * (1.702 * x).sigmoid()),
+    "spelt_mish": lambda: Apply(lambda x: x * F.softplus(x).tanh()),
+}
+"""Element-wise layers that are defined on the whole line."""
+
+JOINT: dict[str, Callable[[int], nn.Module]] = {
+    "layer_norm": nn.LayerNorm,
+    "bare_layer_norm": lambda n: nn.LayerNorm(n, eps=0.1, elementwise_affine=False),
+    "rms_norm": lambda n: nn.RMSNorm(n, eps=1e-4),
+    "spelt_norm": lambda n: Apply(_spelt_norm),
+    "norm_beside": lambda n: Apply(lambda x: F.layer_norm(x, (n,)) + x.tanh()),
+    "product": lambda n: Apply(lambda x: x * x.roll(1, 1)),
+    "gate": lambda n: Apply(lambda x, gate: x * gate(x).sigmoid(), nn.Linear(n, n)),
+    "swiglu": lambda n: Apply(lambda x, value: F.silu(x) * (1e3 * value(x)) / 1e3, nn.Linear(n, n)),
+    "quotient": lambda n: Apply(lambda x: x / (1 + x.square().sum(1, keepdim=True))),
+    "max_pool": lambda n: nn.Sequential(nn.Unflatten(1, (1, n)), nn.MaxPool1d(3, 1, 1), nn.Flatten()),
+    "softmax": lambda n: Apply(lambda x: x.softmax(1) + 0.1 * x),
+}
+"""Layers from n values to n values, each of which reads several."""
+
+
+def _curved_block(rng: random.Random, n: int) -> tuple[list[nn.Module], int]:
+    m = rng.randint(2, 4)
+    linear = nn.Linear(n, m)
+    # Ordinary, saturated, tiny and huge ranges, and narrow ones around the dips of GELU, SiLU and Mish.
+    scale, centre = rng.choice(
+        [
+            *[(2, 0)] * 5,
+            (30, 0),
+            (1, 25),
+            (1, -25),
+            (1e-6, 0),
+            (1e-6, 1),
+            (1e3, 0),
+            (0.3, -0.75),
+            (0.3, -1.28),
+        ]
+    )
+    linear.weight *= scale
+    linear.bias.mul_(scale).add_(centre)
+    if rng.random() < 0.3:
+        curve = JOINT[rng.choice(list(JOINT))](m)
+        if isinstance(curve, nn.LayerNorm | nn.RMSNorm):
+            for parameter in curve.parameters():
+                parameter.normal_()
+    else:
+        curve = CURVES[rng.choice(list(CURVES))]()
+    if rng.random() < 0.15:
+        return [Apply(lambda x, branch: x + branch(x), nn.Sequential(linear, curve, nn.Linear(m, n)))], n
+    return [linear, curve], m
+
+
 def _domain(rng: random.Random, integer: bool) -> Domain:
     n = rng.randint(2, 4)
     if integer:
@@ -153,7 +242,7 @@ def _domain(rng: random.Random, integer: bool) -> Domain:
     return Domain(lower, upper, step=step)
 
 
-def _model(rng: random.Random, domain: Domain) -> nn.Module:
+def _model(rng: random.Random, domain: Domain, curves: bool) -> nn.Module:
     n, layers = len(domain), []
     low, high = domain.lower.float(), domain.upper.float()
     if domain.integer[0] and low[0] >= 0 and rng.random() < 0.4:
@@ -168,12 +257,14 @@ def _model(rng: random.Random, domain: Domain) -> nn.Module:
     elif rng.random() < 0.6:
         std = torch.where(high > low, (high - low) / 3, 1)
         layers.append(Apply(lambda x, mean, std: (x - mean) / std, (low + high) / 2, std))
-    for _ in range(rng.randint(1, 3)):
-        block, n = _block(rng, n)
+    for depth in range(rng.randint(1, 3)):
+        block, n = (_curved_block if curves and (not depth or rng.random() < 0.5) else _block)(rng, n)
         layers += block
     outputs = rng.choice([1, 1, 1, 2, 3])
     layers.append(_linear(rng, n, outputs))
-    if rng.random() < 0.25:
+    if curves and outputs > 1 and rng.random() < 0.2:
+        layers.append(Apply(lambda x: torch.cat([x[:, :1].sigmoid(), x[:, 1:]], 1)))
+    elif rng.random() < 0.25:
         layers.append(rng.choice([nn.Sigmoid(), nn.Tanh(), *[nn.Softmax(1)] * (outputs > 1)]))
     if rng.random() < 0.25:
         scale = torch.randn(outputs) * 10.0 ** rng.choice([-9, 0, 2, 9])
@@ -181,16 +272,17 @@ def _model(rng: random.Random, domain: Domain) -> nn.Module:
     return nn.Sequential(*layers)
 
 
-def random_model(seed: int) -> tuple[nn.Module, Domain]:
+def random_model(seed: int, curves: bool = False) -> tuple[nn.Module, Domain]:
     """A small model from (batch, n) to (batch, m), float32 or float64, in either mode, and its domain.
 
-    Even seeds give an all-integer domain of at most 2,000 points. The global random state is left alone.
+    Even seeds give an all-integer domain of at most 2,000 points. The model is piecewise linear up to its
+    head, unless `curves` adds curves, products, norms and max pooling. The global random state is left alone.
     """
     rng = random.Random(seed)
     domain = _domain(rng, integer=seed % 2 == 0)
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(seed)
-        model = _model(rng, domain)
+        model = _model(rng, domain, curves)
     return model.to(rng.choice([torch.float32, torch.float32, torch.float64])).train(
         rng.random() < 0.3
     ), domain

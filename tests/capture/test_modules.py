@@ -196,3 +196,16 @@ def test_a_frozen_script():
     frozen = torch.jit.freeze(torch.jit.script(model))
     assert_lowered_gives(lower(frozen, BOX), x, model(x).detach())
     assert not hasattr(frozen, "training")
+
+
+def test_a_large_embedding():
+    model = seeded(lambda: nn.Sequential(nn.Embedding(6000, 8), nn.Flatten(), nn.Linear(8, 1)))
+    lowered = lower(model, ta.Domain([0], [5999], integer=[True]))
+    rows = torch.arange(0, 6000, 7)[:, None]
+    gap = (lowered.network(rows.double()) - run(model.double(), rows)).abs().max()
+    assert gap <= lowered.drift < 1e-5 and lowered.indices == [0]
+
+
+def test_indices_are_the_inputs_that_reach_a_table():
+    assert lower(seeded(MODELS["fields"]), GRID).indices == [0, 1]
+    assert lower(seeded(mlp), GRID).indices == []

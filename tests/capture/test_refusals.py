@@ -13,6 +13,8 @@ import torchabstract as ta
 from tests.capture.models import Apply
 from tests.capture.zoo import BOX, GRID, MODELS, between, mlp, seeded
 from torchabstract.capture import fingerprint, limits, lower
+from torchabstract.capture.operands import numbers
+from torchabstract.export import query_files
 
 
 def swallowed(h):
@@ -172,3 +174,35 @@ def test_lowering_imports_nothing_heavy():
         "print({'torch._dynamo', 'sympy', 'onnx'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_names_in_another_case_and_order_are_not_paired_by_position():
+    model = nn.Linear(2, 1)
+    model.input_names = ("Income", "Age")
+    with pytest.raises(ta.DomainError, match="'age' is input 0 of the domain but input 1 of the model"):
+        lower(model, ta.Domain([0, 0], [100, 1e7], names=["age", "income"]))
+    assert lower(model, ta.Domain([0, 0], [1e7, 100], names=["income", "age"])).network.n_inputs == 2
+
+
+def test_weights_are_moved_before_they_are_converted():
+    """From Apple's MPS, a copy that does both writes nothing."""
+
+    class Elsewhere(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            if func.__name__ == "cpu":
+                return args[0].as_subclass(torch.Tensor)
+            assert func.__name__ not in ("to", "double", "copy_")
+            return super().__torch_function__(func, types, args, kwargs)
+
+    assert numbers(torch.tensor([0.5, 2.0]).as_subclass(Elsewhere)).tolist() == [0.5, 2.0]
+
+
+def test_what_would_take_a_square_of_the_width_is_refused():
+    wide, domain = nn.Linear(1, 100_000), ta.Domain([0.0], [1.0])
+    assert lower(wide, domain).rounding().max() < 1e-6
+    with pytest.raises(ta.ModelError, match="30,000,000 weights"):
+        lower(nn.Sequential(wide, nn.Sigmoid()), domain)
+    for call in ta.difference, ta.overapproximate, lambda *args: query_files(*args, 1.0):
+        with pytest.raises(ta.ModelError, match="at most 4,000.*outputs.*100,000"):
+            call(wide, domain, [0])

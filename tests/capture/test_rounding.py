@@ -197,3 +197,23 @@ def test_reduced_precision_products_count():
     finally:
         torch.set_float32_matmul_precision("highest")
     assert (coarse > 1000 * strict).all()
+
+
+def test_the_allowance_covers_a_constant_that_is_fused_into_the_layer_before():
+    terms = np.float32([2.0**-24] * 8)
+    model = nn.Sequential(linear([[1.0] * 8]), Apply(lambda y: y + 1))
+    fused = np.add.accumulate(np.float32([1, *terms]))[-1]  # with the constant as the bias, and first
+    assert (
+        2.0**-21 == 1 + 2.0**-21 - float(fused) <= lower(model, ta.Domain(terms, terms)).rounding() < 2.0**-20
+    )
+
+
+def test_rounded_weights_count_on_request():
+    wide = seeded(lambda: mlp(nn.LayerNorm(4, eps=0.1), nn.Linear(4, 4), nn.GELU())).double()
+    for parameter in wide.parameters():
+        parameter.data /= 3
+    narrow, x = copy.deepcopy(wide).float(), points_of(BOX)
+    lowered = lower(narrow, BOX)
+    allowed = lowered.rounding(rounded_weights=True)
+    assert ((narrow(x) - wide(x.double())).abs() <= allowed).all()
+    assert (lowered.rounding() < allowed).all() and allowed.max() < 1e-4

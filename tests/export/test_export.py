@@ -14,6 +14,7 @@ from click.testing import CliRunner
 from torch import nn
 
 import torchabstract as ta
+from tests.capture.models import Apply
 from tests.corpus import CORPUS, NAMES, needs_corpus
 from tests.solvers import stubs
 from tests.solvers.networks import chain, random_network
@@ -192,3 +193,12 @@ def test_on_the_corpus_marabou_reads_the_export_as_onnxruntime_does(name, tmp_pa
     np.testing.assert_allclose(
         marabou_evaluates(tmp_path / "gap.onnx", kept[0]), exported[0], rtol=1e-3, atol=slack
     )
+
+
+def test_a_mean_that_dwarfs_its_spread_is_not_folded():
+    body, mean = seeded([2, 4, 1]), torch.tensor([1.7e9, 0.5])
+    std = torch.tensor([300.0, 1.0])
+    model = Apply(lambda x, body: body((x - mean) / std), body)
+    x = mean + std * torch.randn(50, 2, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(run(onnx_bytes(model), x), model(x))
+    torch.testing.assert_close(ta.trace(model)(x), model(x))

@@ -5,29 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 
 from ..network import TINY, UNIT
 from .errors import Errors
-from .folding import FoldedTape
+from .folding import FoldedTape, as_folded
+from .intervals import Bounds
 from .operands import numbers
 from .ranges import gamma, input_ranges, magnitude, step_range
-from .tape import Array, Box, Norm, Products, Softmax, Step, Sums, absolute
-from .tiers import variance_rows
-
-Bounds = Sequence[tuple[Tensor, Tensor]]
-"""Proved bounds on each layer's pre-activations, as `Network.intervals` gives them."""
+from .tape import Array, Box, Lookup, Norm, Products, Step, Sums, absolute
+from .tiers import mixes_exactly, variance_rows
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
     ranges: Box  # of the model's nodes, in exact arithmetic
-    drift: (
-        Array  # per node, a bound on |its form on the network's neurons − its value in the model|, both exact
-    )
+    drift: Array  # per node, a bound on |its form on the network's neurons − its value in the model|
 
 
-def _on_nodes(folded: FoldedTape, all_bounds: Sequence[Bounds]) -> Box:
+def on_nodes(folded: FoldedTape, all_bounds: Sequence[Bounds]) -> Box:
     """Bounds on the network's neurons, as bounds on the forms of the nodes that they stand for."""
     lower, upper = np.full(folded.tape.size, -math.inf), np.full(folded.tape.size, math.inf)
 
@@ -56,30 +51,32 @@ class _Folding:
     """What each step's folding adds to the drift."""
 
     def __init__(self, folded: FoldedTape, errors: Errors) -> None:
-        self.inexact, self.errors = folded.inexact, errors
+        self.inexact, self.errors = folded.inexact.copy(), errors
         self.size = magnitude(*errors.exact)  # of the node's form with every term made positive
         self.balance = np.ones(folded.tape.size)  # the gain of a product's first factor
         for tier, origin, gain in zip(folded.tiers, folded.origins, folded.gains, strict=True):
-            self.balance[origin.products] = gain[tier.plain : tier.plain + tier.products]
+            if tier.products:
+                self.balance[origin.products] = gain[tier.plain : tier.plain + tier.products]
+                self.inexact[origin.products] = ~mixes_exactly(tier).numpy()
 
     def error(self, step: Step) -> Array:
         match step:
             case Sums():
                 self.size[step.nodes] = absolute(step.weight, step.index, self.size) * (1 + gamma(step))
                 underflow = TINY * (1 + self.size[: step.nodes.start].sum())
-                return np.where(self.inexact[step.nodes], gamma(step) * self.size[step.nodes] + underflow, 0)
+                share = 8 * UNIT if isinstance(step, Lookup) else gamma(step)  # a bend has three terms
+                return np.where(self.inexact[step.nodes], share * self.size[step.nodes] + underflow, 0)
             case Products():
                 # Each weight of a ± b is rounded once, so (a ± b)² moves by about 2·UNIT·(|a| + |b|)².
                 a, b = self.size[step.index].T
-                return 2 * UNIT * (a * self.balance[step.nodes] + b / self.balance[step.nodes]) ** 2 + TINY
+                size = a * self.balance[step.nodes] + b / self.balance[step.nodes]
+                return np.where(self.inexact[step.nodes], 2 * UNIT * size**2 + TINY, 0)
             case Norm():  # its weight and eps are rounded
                 return np.full(len(step.operands), 16 * UNIT * step.reach)
         return np.zeros(len(step.index))
 
     def note(self, step: Step) -> None:
-        if isinstance(step, Softmax) and step.spelling is not None:
-            self.size[step.nodes] = self.size[step.spelling]
-        elif not isinstance(step, Sums):
+        if not isinstance(as_folded(step), Sums):
             self.size[step.nodes] = magnitude(self.errors.lower[step.nodes], self.errors.upper[step.nodes])
 
 
@@ -92,21 +89,18 @@ def survey(folded: FoldedTape, box: Box, *bounds: Bounds, after: int = 0) -> Sur
     with np.errstate(all="ignore"):
         lower, upper = input_ranges(tape, box)
         errors = Errors(tape, (lower, upper), correlated=any(isinstance(step, Norm) for step in tape.steps))
-        folding, seen = _Folding(folded, errors), _on_nodes(folded, bounds)
-        drifts = curved or folded.inexact.any()
+        folding, seen = _Folding(folded, errors), on_nodes(folded, bounds)
+        drifts = curved or bool(folded.inexact.any())
         for step in tape.steps:
             low, high = step_range(step, lower, upper, curved)
-            if isinstance(step, Softmax) and step.spelling is not None:  # the network has only the spelling
-                copies = step.spelling[:, None]
-                errors.through(
-                    Sums(step.nodes, copies, np.ones(copies.shape), None, 0, None), np.zeros(len(low))
-                )
-            elif drifts and (not after or (isinstance(step, Sums) and step.nodes.start > after)):
-                errors.through(step, folding.error(step))
+            if drifts and (not after or (isinstance(step, Sums) and step.nodes.start > after)):
+                folded_step = as_folded(step)
+                errors.through(folded_step, folding.error(folded_step))
             least, most = (side[step.nodes] for side in seen)
             drift = errors.total[step.nodes] * (1 + 4 * UNIT)
             lower[step.nodes] = np.fmax(low, least - drift - 4 * UNIT * abs(least))
             upper[step.nodes] = np.fmin(high, most + drift + 4 * UNIT * abs(most))
-            errors.widen(step, (least, most))
+            if not errors.widen(step, (least, most)):
+                errors.total[step.nodes.start :], drifts = math.inf, False
             folding.note(step)
     return Survey((lower, upper), np.nan_to_num(errors.total, nan=math.inf, posinf=math.inf))

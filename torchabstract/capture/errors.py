@@ -155,6 +155,7 @@ class Errors:
             low = np.where(step.slope <= 0, np.maximum(low, 0), low)
         if other:
             low, high = np.fmax(low, np.minimum(other[0], least)), np.fmin(high, np.maximum(other[1], most))
+            np.fmin(total, np.maximum(other[1] - least, most - other[0]) * (1 + SLACK), out=total)
         self.lower[step.nodes], self.upper[step.nodes] = (
             low - 2.0**-51 * abs(low),
             high + 2.0**-51 * abs(high),

@@ -22,6 +22,7 @@ from .tape import (
     Curves,
     Ids,
     Kinks,
+    Lookup,
     Norm,
     Products,
     Softmax,
@@ -121,6 +122,13 @@ def _nodes(steps: list[Any]) -> Ids:
     return np.concatenate([np.zeros(0, np.int64), *(np.arange(s.nodes.start, s.nodes.stop) for s in steps)])
 
 
+def as_folded(step: Step) -> Step:
+    """The network has a hidden softmax only as its spelling."""
+    if isinstance(step, Softmax) and step.spelling is not None:
+        return Sums(step.nodes, step.spelling[:, None], np.ones((len(step.spelling), 1)), None, 0, None)
+    return step
+
+
 def _is_squash(step: Step) -> bool:
     return isinstance(step, Softmax) or (
         isinstance(step, Curves) and step.kind in SQUASHES and bool(step.dtype)
@@ -154,12 +162,13 @@ class _Folder:
         self.kind = np.zeros(tape.size, np.int64)
         self.is_product = np.zeros(tape.size, bool)
         self.norms = [step for step in tape.steps if isinstance(step, Norm)]
-        for step in tape.steps:
-            if isinstance(step, Sums):
+        tents = {step.index[0, 0] for step in tape.steps if isinstance(step, Lookup)}
+        for step in (as_folded(step) for step in tape.steps if step.nodes.start not in tents):
+            if isinstance(step, Lookup):
+                self.forms.store(step.nodes, self.forms.combine(*step.direct))
+                self.inexact[step.nodes] = True
+            elif isinstance(step, Sums):
                 self._add_sums(step)
-            elif isinstance(step, Softmax) and step.spelling is not None:
-                copies = step.spelling[:, None]
-                self._add_sums(Sums(step.nodes, copies, np.ones(copies.shape), None, 0, None))
             else:
                 self._add_neurons(step)
 

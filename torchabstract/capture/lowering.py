@@ -11,21 +11,23 @@ import torch
 from torch import Tensor, nn
 
 from ..domain import Domain, checked_domain
-from ..domain.names import find_name
+from ..domain.names import find_name, has_default_names
 from ..errors import ArgumentError, DomainError, ModelError
 from ..network import Network
 from ..precision import round_down, round_up
 from . import agreement
 from .borrowing import borrowed
 from .calling import NAME_SHAPES, Signature, tapes
-from .definedness import network_bounds, with_limits
+from .definedness import with_limits
 from .digest import tape_hash
-from .drift import Bounds, Survey, survey
+from .drift import Survey, survey
 from .folding import FoldedTape, fold, unsquashed
 from .intake import by_label
+from .intervals import Bounds, network_bounds
 from .ranges import broken_index, index_inputs
 from .rounding import node_errors
 from .running import Runner
+from .scalers import far_centres
 from .tape import Box, Curves, Ids, Softmax, Tape, Whole
 from .tiers import Tier, alike
 
@@ -71,6 +73,14 @@ class Lowered:
     def tiers(self) -> tuple[Tier, ...]:
         """The network's layers, with its products and norms still whole."""
         return self._folded.tiers
+
+    @property
+    def centre(self) -> Tensor | None:
+        """What a copy in the model's type should take off its inputs first, if its bias would cancel them."""
+        if self.network.dtype == torch.float64 or not self._folded.inexact.any():
+            return None
+        centre = torch.from_numpy(far_centres(self._folded.tape)).to(self.network.dtype)
+        return centre.nan_to_num(0, 0, 0).double() if centre.any() else None
 
     @property
     def indices(self) -> list[int]:
@@ -157,12 +167,10 @@ def _require_no_truncation(tape: Tape) -> None:
 
 
 def _require_same_order(names: Sequence[str] | None, domain: Domain) -> None:
-    if names is None or domain.names == tuple(f"x{i}" for i in range(len(domain))):
-        return  # default names say nothing about the order
-    if list(names) == list(domain.names):
+    if names is None or has_default_names(domain.names):
         return
-    for i, name in enumerate(domain.names):
-        if (found := find_name(name, names)) and i not in found:
+    for i, (name, own) in enumerate(zip(domain.names, names, strict=False)):
+        if name != own and (found := find_name(name, names)) and i not in found:
             raise DomainError(
                 f"{name!r} is input {i} of the domain but input {found[0]} of the model; put the "
                 "domain in the model's order, as with Domain.from_data(table, columns=model.input_names)"

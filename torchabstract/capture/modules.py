@@ -14,7 +14,7 @@ from ..domain import Domain
 from ..network import Head, Network
 from .intake import as_module
 from .lowering import lower
-from .tiers import Normalisation, Tier, tiers_of
+from .tiers import Normalisation, Tier, around, tiers_of
 
 # Torch has a layer for these curves, and a function of the same name for the others.
 LAYERS: dict[str, Callable[[], nn.Module]] = {
@@ -136,13 +136,17 @@ def trace(model: nn.Module, domain: Domain | None = None) -> fx.GraphModule:
     """The model's eval-mode function as a graph of plain layers on (batch, n). It shares nothing with it.
 
     Scalers, BatchNorm and hooks are folded into the Linear layers, whose weights are then rounded to the
-    model's dtype. `domain` is needed only where the model does not show how many inputs it takes.
+    model's dtype. Only a mean that dwarfs its input's spread is taken off by a step of its own.
+    `domain` is needed only where the model does not show how many inputs it takes.
     """
     lowered = lower(as_module(model, domain), domain)
-    with torch.inference_mode(False):
-        chain = _sequence(lowered.tiers, lowered.network.head, lowered.network.dtype).to(lowered.device)
-    graph = fx.Graph()
+    network, centre, graph = lowered.network, lowered.centre, fx.Graph()
     value = graph.placeholder("x")
+    with torch.inference_mode(False):
+        chain = _sequence(around(lowered.tiers, centre), network.head, network.dtype).to(lowered.device)
+        if centre is not None:
+            chain.register_buffer("centre", centre.to(lowered.device, network.dtype, copy=True))
+            value = graph.call_function(torch.sub, (value, graph.get_attr("centre")))
     for name, _ in chain.named_children():
         value = graph.call_module(name, (value,))
     graph.output(value)

@@ -62,6 +62,14 @@ def argument(call: Call, ids: Ids, kind: str) -> Ids | None:
     return None
 
 
+def scaled_square(call: Call, scaled: Ids, root: Ids) -> Ids | None:
+    """(c·root)·root as c·root², which is one neuron and keeps its sign."""
+    found = _sums(call, scaled)
+    if found is None or found[1].shape[1] != 1 or (found[1][:, 0] != root).any():
+        return None
+    return call.tape.sum((found[0][:, 0], call.curve(root, "square")), dtype=call.out.dtype, roundings=4)
+
+
 def _polynomial(call: Call, ids: Ids, root: Ids, depth: int = MAX_DEPTH) -> Polynomial | None:
     """The nodes as a polynomial of the root, element by element."""
     if np.array_equal(ids, root):
@@ -102,12 +110,9 @@ def _curve_of_gate(
 ) -> tuple[str, float, float, float] | None:
     """(kind, k, c, gap) such that root·inner, or root·(1 + inner), is within c·gap of c·kind(k·root)."""
     step, rows = call.tape.producer(inner)
-    if isinstance(step, Fragment):
-        name = step.operator
-    elif isinstance(step, Curves) and step.dtype == call.out.dtype:
-        name = step.kind
-    else:
+    if not isinstance(step, Fragment | Curves) or step.dtype != call.out.dtype:
         return None
+    name = step.operator if isinstance(step, Fragment) else step.kind
     given = step.index[rows]
     if (name, plus_one) == ("tanh", False) and np.array_equal(argument(call, given, "softplus"), root):  # type: ignore[arg-type]
         softplus: Any = call.tape.producer(given)[0]

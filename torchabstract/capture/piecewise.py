@@ -66,6 +66,8 @@ def lookup(tape: Tape, table: Array, positions: Ids, layer: str) -> Ids:
     """table[positions]. Row k is weighted by a tent that is 1 at k and 0 at every other whole number."""
     count = len(table)
     rows = table.reshape(count, -1)
+    # The first row, then by how much the slope changes at each knot.
+    bends = np.vstack([rows[:1], np.diff(np.diff(rows, axis=0), axis=0, prepend=0)]).T
     found = []
     for position in tape.whole(positions, (0, count - 1), layer).ravel().tolist():
         # ramps[k + 1] = relu(position − k) for k from −1 to count. In range, the last two are 0.
@@ -74,5 +76,5 @@ def lookup(tape: Tape, table: Array, positions: Ids, layer: str) -> Ids:
         ramps[1 : len(knots) + 1] = tape.kink(tape.sum((1, position), (-knots, ONE)))
         ramps[0] = tape.sum((1, ramps[1]), (1, ONE))
         tents = tape.sum((1, ramps[:-2]), (-2, ramps[1:-1]), (1, ramps[2:]))
-        found.append(tape.affine(tents, rows.T, within=(rows.min(0), rows.max(0))))
+        found.append(tape.lookup(tents, rows, (bends, np.append(ONE, ramps[1:count])[None])))
     return np.reshape(found, positions.shape + table.shape[1:])

@@ -16,7 +16,22 @@ from .ranges import (
     may_be_undefined,
     step_range,
 )
-from .tape import ONE, Array, Box, Curves, Kinks, Norm, Products, Softmax, Step, Sums, Tape, blocks, weighted
+from .tape import (
+    ONE,
+    Array,
+    Box,
+    Curves,
+    Kinks,
+    Norm,
+    Products,
+    Softmax,
+    Step,
+    Sums,
+    Tape,
+    absolute,
+    blocks,
+    weighted,
+)
 
 CURVE_ROUNDINGS = 16  # what a library's curve may err by, in roundings of the size that `_curve_size` gives
 SPELT_ROUNDINGS = 64  # the same for a curve that the model spells out
@@ -69,6 +84,33 @@ def _sum_error(step: Sums, lower: Array, upper: Array) -> Array:
         flushed += weighted(size, index, np.sign(variable)) + weighted(used, index, variable)
     error += form.underflow * flushed * (1 + form.growth(terms))
     return np.where((partial + error <= form.largest) & (size.max(1) <= form.largest), error, math.inf)
+
+
+class _Fusion:
+    """Runtimes fold a bias, a constant factor or a BatchNorm into the layer before it.
+
+    That layer's terms then take the scaler's roundings, and the scaler's constant joins the long sum.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.terms = np.zeros(size)  # of the layer that the node is a scaler of
+        self.total = np.zeros(size)  # of their sizes
+
+    def error(self, step: Sums, extent: Array) -> Array | float:
+        if step.dtype is None:
+            return 0.0
+        if not step.is_scaler:
+            if len(step.index) == 1 or step.weight.shape[1] > 2:  # and not a sum of two tensors
+                self.terms[step.nodes] = step.weight.shape[1]
+                self.total[step.nodes] = absolute(step.weight, step.index, extent)
+            return 0.0
+        form, source = Format.of(step.dtype), step.index.max(1)
+        shift = (abs(step.weight) * (step.index == ONE)).sum(1)
+        scale = (abs(step.weight) * (step.index > ONE)).sum(1)
+        terms, total = self.terms[source], scale * self.total[source]
+        self.terms[step.nodes], self.total[step.nodes] = terms, total + shift
+        error = form.growth(step.roundings + (scale != 1)) * total + form.growth(terms) * shift
+        return np.where(terms > 0, error * (1 + form.growth(terms)), 0)
 
 
 def _kink_error(step: Kinks, low: Array) -> Array:
@@ -126,11 +168,15 @@ def _norm_error(step: Norm, errors: Errors) -> Array:
     extent = magnitude(errors.lower[step.index], errors.upper[step.index])
     mean, factor = extent[-2], errors.largest_factor(step)
     flushed = 4 * count * form.underflow * (1 + step.weight) * (1 + factor) ** 2
-    kappa = form.growth(2 * count + CURVE_ROUNDINGS) * (1 + mean * factor) + flushed
+    growth = form.growth(2 * count + CURVE_ROUNDINGS)
+    kappa = growth * (1 + mean * factor) + flushed
     rho = kappa + kappa**2
     overflows = not (4 * ((extent[:-2] + mean) ** 2).sum() + step.eps) * max(step.weight, 1) <= form.largest
     error = kappa * (1 + step.reach) * (1 + rho) + rho * step.reach
-    return np.full(count, error if rho <= 0.5 and not overflows else math.inf)
+    if not rho <= 0.5:  # then only the sign of the variance is known
+        error = step.reach + 2 * (extent[:-2].max() + mean) * (1 + growth) ** 2 / math.sqrt(step.eps)
+        overflows |= step.eps < 4 * form.underflow or not error <= form.largest
+    return np.full(count, math.inf if overflows else error)
 
 
 def _fresh_error(step: Step, errors: Errors) -> Array:
@@ -179,11 +225,15 @@ def node_errors(tape: Tape, ranges: Box, rounded_weights: bool = False) -> Array
 
     With `rounded_weights`, exact means for any weights that round to the model's.
     """
-    errors, curved = Errors(tape, ranges), tape.curved
+    errors, fusion, curved = Errors(tape, ranges), _Fusion(tape.size), tape.curved
     for step in tape.steps:
         if rounded_weights and isinstance(step, Sums):
             step = replace(step, roundings=step.roundings + 2)
         fresh = _fresh_error(step, errors)
+        if isinstance(step, Sums):
+            fresh += fusion.error(
+                step, magnitude(errors.lower[: step.nodes.start], errors.upper[: step.nodes.start])
+            )
         errors.through(step, fresh)
         if not errors.widen(step, _computed_range(step, errors, fresh) if curved else None):
             return np.full(tape.size, math.inf)

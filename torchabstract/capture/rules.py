@@ -275,7 +275,7 @@ def _greater(call: Call, x: Any, other: Any) -> Ids:
     complaint = f"compares values that depend on the input, {WAY_ROUND}"
     if not isinstance(x, Traced) or isinstance(other, Traced) or numbers(other).size != 1:
         raise Unsupported(complaint)
-    return call.tape.fragment(x.ids, f"{call.layer()} {complaint}", "gt", numbers(other).item())
+    return call.tape.fragment(x.ids, f"{call.layer()} {complaint}", "gt", x.dtype, numbers(other).item())
 
 
 def _where(call: Call, condition: Any, a: Any, b: Any) -> Ids:

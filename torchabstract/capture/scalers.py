@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from .tape import ONE, ZERO, Array, Ids, Sums, weighted
+from .tape import ONE, ZERO, Array, Ids, Sums, Tape, weighted
+
+FAR_SHIFT = 256.0  # in a scaler's own units; folding such a shift costs 8 of float32's 24 bits
 
 
 def _inexact_factors(values: Array) -> Array:
@@ -49,3 +51,20 @@ class Scalers:
             self.held[step.nodes], self.base[step.nodes] = True, base.max(1)
             self.shift[step.nodes], self.scale[step.nodes] = weight[:, 0], (weight[:, 1:] * read).sum(1)
         return replace(step, weight=weight, index=index), self._may_round(step)
+
+
+def far_centres(tape: Tape) -> Array:
+    """Per input, where its scaler is zero, if that is so far out that folding it would cancel. Else 0."""
+    base, scale, shift = np.zeros(tape.size, np.int64), np.ones(tape.size), np.zeros(tape.size)
+    base[tape.inputs] = np.arange(tape.inputs.start, tape.inputs.stop)
+    centres = np.zeros(tape.inputs.stop)
+    for step in tape.steps:
+        if isinstance(step, Sums) and step.is_scaler:
+            source, factor = step.index.max(1), (step.weight * (step.index > ONE)).sum(1)
+            base[step.nodes], scale[step.nodes] = base[source], factor * scale[source]
+            shift[step.nodes] = factor * shift[source] + (step.weight * (step.index == ONE)).sum(1)
+            far = (abs(shift[step.nodes]) > FAR_SHIFT) & (scale[step.nodes] != 0)
+            centres[base[step.nodes]] = np.where(
+                far, -shift[step.nodes] / np.where(far, scale[step.nodes], 1), 0
+            )
+    return centres[tape.inputs]

@@ -20,7 +20,7 @@ def multiply(call: Call, a: Ids, b: Ids) -> Ids:
         raise Unsupported("multiplies integers that depend on the input; convert them with .float() first")
     if np.array_equal(a, b):
         return call.curve(a, "square")
-    for pattern in patterns.gated_curve, patterns.normalisation:
+    for pattern in patterns.scaled_square, patterns.gated_curve, patterns.normalisation:
         for first, second in (a, b), (b, a):
             if (found := pattern(call, first.ravel(), second.ravel())) is not None:
                 return found.reshape(a.shape)
@@ -86,7 +86,9 @@ def _gelu(call: Call, x: Any, approximate: str = "none") -> Ids:
 
 
 def _erf(call: Call, x: Any) -> Ids:
-    return call.tape.fragment(call.ids(x), f"{call.layer()} uses erf outside a GELU, {WAY_ROUND}", "erf")
+    return call.tape.fragment(
+        call.ids(x), f"{call.layer()} uses erf outside a GELU, {WAY_ROUND}", "erf", call.out.dtype
+    )
 
 
 def _glu(call: Call, x: Traced, dim: int = -1) -> Ids:

@@ -23,6 +23,7 @@ Box = tuple[Array, Array]  # lower and upper bounds
 ZERO, ONE, FIRST_INPUT = 0, 1, 2
 BLOCK = 2**17  # weights that are worked on at once
 CONSTANT = -1  # in place of an id: this element of a tensor does not depend on the input
+RISKY = ("sqrt", "log", "rsqrt", "reciprocal", "exp")  # curves that are undefined or overflow somewhere
 
 
 class Unsupported(Exception):
@@ -46,6 +47,11 @@ class Sums(Step):
     roundings: int  # of each term, besides its product and the sum; 0 also says that `weight` is exact
     within: tuple[Array, Array] | None  # a range that the rows are known to keep
 
+    @property
+    def is_scaler(self) -> bool:
+        """Whether each row is one node of its own, times a constant, plus a constant."""
+        return len(self.index) == len(self.weight) and bool(((self.index > ONE).sum(1) == 1).all())
+
 
 @dataclass(frozen=True, eq=False)
 class Whole(Sums):
@@ -53,6 +59,15 @@ class Whole(Sums):
 
     allowed: tuple[float, float]
     layer: str
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Sums):
+    """Rows of a table, weighted by tents. Folding skips the tents, whose forms make a square matrix."""
+
+    direct: tuple[
+        Array, Ids
+    ]  # the weight and index of the same sums, on the kinks that the tents are made of
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +145,7 @@ class Fragment(Opaque):
     """An element-wise operation that is supported only as a part of something that `patterns` knows."""
 
     operator: str
+    dtype: torch.dtype  # of its operand
     constant: float  # its second operand, if it has one
 
 
@@ -216,6 +232,12 @@ class Tape:
         ones = np.ones((ids.size, 1))
         return self._add(Whole, ids.shape, ids.reshape(-1, 1), ones, None, 0, None, allowed, layer)
 
+    def lookup(self, tents: Ids, table: Array, direct: tuple[Array, Ids]) -> Ids:
+        ids = self.affine(tents, table.T, within=(table.min(0), table.max(0)))
+        if ids.size:
+            self.steps[-1] = Lookup(**vars(self.steps[-1]), direct=direct)
+        return ids
+
     def kink(self, ids: Ids, slope: Array | float = 0.0, dtype: torch.dtype | None = None) -> Ids:
         if not np.isfinite(slope).all():
             raise Unsupported("has a slope that is not finite (NaN or inf); retrain or repair it")
@@ -241,8 +263,10 @@ class Tape:
     def opaque(self, sources: Ids, shape: tuple[int, ...], complaint: str) -> Ids:
         return self._add(Opaque, shape, sources, complaint)
 
-    def fragment(self, ids: Ids, complaint: str, operator: str, constant: float = 0.0) -> Ids:
-        return self._add(Fragment, ids.shape, ids.ravel(), complaint, operator, constant)
+    def fragment(
+        self, ids: Ids, complaint: str, operator: str, dtype: torch.dtype, constant: float = 0.0
+    ) -> Ids:
+        return self._add(Fragment, ids.shape, ids.ravel(), complaint, operator, dtype, constant)
 
     def producer(self, ids: Ids) -> tuple[Step | None, Ids]:
         """The step that computes all these nodes, if one does, and their rows in it."""
@@ -283,6 +307,8 @@ class Tape:
         kept = []
         for step in reversed(self.steps):
             if needed[step.nodes].any():
+                if isinstance(step, Curves) and step.kind in RISKY:  # what nothing reads may be undefined
+                    step = replace(step, index=np.where(needed[step.nodes], step.index, ONE))
                 needed[step.index] = True
                 if isinstance(step, Softmax) and step.spelling is not None:
                     needed[step.spelling] = True

@@ -26,7 +26,6 @@ class Normalisation:
     width: int
     weight: float
     eps: float
-    floor: float = 0.0  # a proved lower bound on what stands under the root, if one above eps is known
 
     def factor(self, v: Tensor) -> Tensor:
         return (self.weight * v.square().sum(-1, keepdim=True) + self.eps).rsqrt()
@@ -113,13 +112,13 @@ def _without_norms(tier: Tier) -> list[Tier]:
     )
     widths = torch.tensor([norm.width for norm in tier.norms], device=layer.bias.device)
     member = _identity(len(widths), layer.bias).repeat_interleave(widths, 0)  # (operand, norm)
-    weight, eps, floor = layer.bias.new_tensor([(n.weight, n.eps, n.floor) for n in tier.norms]).T
+    weight, eps = layer.bias.new_tensor([(norm.weight, norm.eps) for norm in tier.norms]).T.contiguous()
 
     kept, squares, values, products = _identity(others + 2 * width, eps).split(
         [plain, width, width, tier.products]
     )
     roots = _uniform(weight[:, None] * (member.T @ squares), eps, RSQRT)
-    roots = replace(roots, limits=torch.stack([eps.maximum(floor), torch.full_like(eps, math.inf)]))
+    roots = replace(roots, limits=torch.stack([eps, torch.full_like(eps, math.inf)]))
     rooting = _stacked(_uniform(torch.cat([kept, products, values])), roots)
 
     carried, factors = _identity(others + width + len(widths), eps).split([others + width, len(widths)])
@@ -138,6 +137,13 @@ def _with_squares(tier: Tier) -> Layer:
 
     squares = _uniform(mixed(tier.layer.weight), mixed(tier.layer.bias), SQUARE)
     return _stacked(_rows(tier.layer, 0, tier.plain), squares)
+
+
+def mixes_exactly(tier: Tier) -> Tensor:
+    """Per product, whether the weights of a ± b are exact, as where its factors read different neurons."""
+    _, a, b, *_ = tier.split(torch.column_stack([tier.layer.weight, tier.layer.bias]).T)
+    # Taking the larger term off a rounded sum is exact, so it gives back the other only if nothing was lost.
+    return torch.stack([(a + c - a == c) & (a + c - c == a) for c in (b, -b)]).flatten(0, 1).all(0)
 
 
 def _reading_squares(layer: Layer, products: int) -> Layer:
@@ -187,6 +193,14 @@ def spelling(tiers: Sequence[Tier]) -> list[list[Layer]]:
             products, norms = part.products, ()
         norms = tier.norms
     return result
+
+
+def around(tiers: Sequence[Tier], centre: Tensor | None) -> Sequence[Tier]:
+    """The same function of x − centre."""
+    if centre is None:
+        return tiers
+    first, *rest = tiers
+    return replace(first, layer=replace(first.layer, bias=first.layer.pre(centre))), *rest
 
 
 def variance_rows(tier: Tier) -> slice:

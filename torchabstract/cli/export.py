@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from ..errors import ArgumentError, FileError
+from ..errors import FileError
 from ..files import write_atomically
 from . import console, options, paths, selection, sources
 
@@ -39,20 +39,14 @@ def command(
     unsat, the input's impact is below the threshold. A final sigmoid, tanh or softmax needs --logits.
     """
     from .. import capture
-    from ..analysis import limits
-    from ..export.queries import network_queries
+    from ..export.queries import network_queries, require_exportable
     from ..question import output_rows
     from ..text import table
 
     model, domain = sources.load(model_path, domain_options)
     chosen = domain.select(selection.chosen_inputs(inputs, domain))
     lowered = capture.lower(capture.as_module(model, domain), domain, logits=logits)
-    if head := lowered.network.head:
-        raise ArgumentError(
-            f"the queries cannot express a final {head.kind}; pass --logits, with a threshold on the logits"
-        )
-    if output is None:
-        limits.require_few_outputs(lowered.network.n_outputs)
+    require_exportable(lowered.network, domain)
     rows = output_rows(output, lowered.network.n_outputs)
     try:
         Path(out).mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .. import capture
 from ..capture.modules import is_affine, is_plain_head, rounded_norm, runs
-from ..capture.tiers import Normalisation, Tier, tiers_of
+from ..capture.tiers import Normalisation, Tier, around, tiers_of
 from ..domain.names import checked_names
 from ..errors import ArgumentError, DomainError, ModelError
 from ..files import write_atomically
@@ -56,7 +56,7 @@ def onnx_bytes(model: nn.Module, *, input_names: Sequence[str] | None = None, lo
     renamed = zip(own_names or default, names or default, strict=False)
     labels = {new: stated[old] for old, new in renamed if old in stated}
     tiers = lowered.tiers if _has_products(network) else tiers_of(file_form(network).layers)
-    return _file(network, tiers, names, labels)
+    return _file(network, tiers, names, labels, lowered.centre)
 
 
 def _has_products(network: Network) -> bool:
@@ -153,13 +153,19 @@ class _Writer:
 
 
 def _file(
-    network: Network, tiers: Sequence[Tier], input_names: Sequence[str] | None, labels: object = None
+    network: Network,
+    tiers: Sequence[Tier],
+    input_names: Sequence[str] | None,
+    labels: object = None,
+    centre: Tensor | None = None,
 ) -> bytes:
     from onnx import TensorProto, helper
 
     wide = network.dtype == torch.float64
     writer, value = _Writer(torch.float64 if wide else torch.float32), "x"
-    for tier in tiers:
+    if centre is not None:  # not Sub, whose constant Marabou adds
+        value = writer.node("Add", value, writer.constant("shift", -centre))
+    for tier in around(tiers, centre):
         value = writer.tier(value, tier)
     if head := network.head:
         value = writer.node(head.kind.capitalize(), value)

@@ -15,38 +15,58 @@ from torch import Tensor, nn
 
 from .. import capture
 from ..arguments import amount
-from ..domain import Domain
+from ..domain import Domain, checked_domain
 from ..errors import ArgumentError
 from ..network import Network
 from ..passes.networks import difference_network
 from ..passes.rewrite import selected_columns
 from ..question import output_rows
-from ..rewrites import combine_outputs, other_columns, pure_relu, require_piecewise_linear
+from ..rewrites import combine_outputs, other_columns, pure_relu, require_narrow, require_piecewise_linear
 from .onnx_file import network_bytes
 from .twin import twin_network
 
 
 def query_files(
-    model: nn.Module, domain: Domain, inputs: Any, threshold: float, output: Any = None
+    model: nn.Module,
+    domain: Domain,
+    inputs: Any,
+    threshold: float,
+    output: Any = None,
+    *,
+    logits: bool = False,
 ) -> dict[str, bytes]:
     """The files, by name, with which a verifier can check that `inputs` together stay below `threshold`.
 
-    The impact on the logits is below it if all the queries on either network are unsat. See docs/export.md.
+    The impact is below it if all the queries on either network are unsat. A final sigmoid, tanh or softmax
+    needs `logits=True`, and a threshold on the logits. See docs/export.md.
     """
-    network = capture.lower(capture.as_module(model, domain), domain, logits=True).network
+    network = capture.lower(capture.as_module(model, domain), domain, logits=logits).network
+    require_exportable(network, domain)
     rows = output_rows(output, network.n_outputs)
     return network_queries(network, domain, selected_columns(domain, inputs), threshold, rows)
+
+
+def require_exportable(network: Network, domain: Domain) -> None:
+    """Refuse what the queries would have to leave out, or could not hold in memory."""
+    require_piecewise_linear("a VNN-LIB export", network)
+    checked_domain(domain).require_box("a query for another verifier")
+    if network.head:
+        raise ArgumentError(
+            f"the queries cannot express a final {network.head.kind}; pass logits=True (--logits), with a "
+            "threshold on the logits"
+        )
+    widths = [network.n_inputs, *(len(layer.bias) for layer in network.layers)]
+    require_narrow("a VNN-LIB export", max(widths), "inputs, neurons in a layer or outputs")
 
 
 def network_queries(
     network: Network, domain: Domain, columns: Sequence[int], threshold: float, rows: Tensor
 ) -> dict[str, bytes]:
-    """`query_files` for a network without a head."""
+    """`query_files` for a network."""
     threshold = amount("threshold", threshold)
     if not columns:
         raise ArgumentError("no input is chosen; give at least one name or position")
-    require_piecewise_linear("a VNN-LIB export", network)
-    domain.require_box("a query for another verifier")
+    require_exportable(network, domain)
     network, outer = combine_outputs(pure_relu(network), rows), domain.outward(network.dtype)
     varied, kept = list(columns), other_columns(len(domain), columns)
     about = (

@@ -37,7 +37,6 @@ def difference(
 ) -> fx.GraphModule:
     """NN⁺ − NN⁻ on one shared input. Its maximum is at least the impact of `inputs` together."""
     network, device = graph.read(model, domain, logits)
-    domain.require_box("the abstraction of inputs")
     columns, outer = selected_columns(domain, inputs), domain.outward(network.dtype)
     network = combine_outputs(network, output_rows(output, network.n_outputs))
     gap = difference_network(network, columns, outer.lower[columns], outer.upper[columns])

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, fx, nn
 
 from .. import capture
-from ..domain import Domain
+from ..domain import Domain, checked_domain
 from ..errors import ModelError
 from ..network import Layer, Network
-from ..rewrites import pure_relu, require_piecewise_linear
+from ..rewrites import pure_relu, require_narrow, require_piecewise_linear
 
 _ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
 
@@ -36,6 +36,8 @@ class Stage:
 
 def read(model: nn.Module, domain: Domain | None, logits: bool) -> tuple[Network, torch.device]:
     """The model as a pure ReLU network, and its device."""
+    if domain is not None:
+        checked_domain(domain).require_box("the abstraction of inputs")
     model = capture.as_module(model, domain)
     lowered = capture.lower(model, domain, logits=logits, mixed_head=not logits)
     if lowered.network.head and lowered.network.head.kind == "softmax":
@@ -43,6 +45,7 @@ def read(model: nn.Module, domain: Domain | None, logits: bool) -> tuple[Network
             "the abstraction cannot bound the model's final softmax; pass logits=True to leave it off"
         )
     require_piecewise_linear("the abstraction", lowered.network)
+    require_narrow("the abstraction", lowered.network.n_outputs, "outputs")
     return pure_relu(lowered.network), lowered.device
 
 
