@@ -10,6 +10,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch import nn
 
 import torchabstract as ta
 from tests.report.examples import HOSTILE, example, significance
@@ -121,3 +122,13 @@ def test_a_damaged_report_is_refused(tmp_path, old, new, message):
     (tmp_path / "report.json").write_text(FIXTURE.read_text().replace(old, new))
     with pytest.raises(ta.FileError, match=message):
         ta.Report.load(tmp_path / "report.json")
+
+
+def test_a_report_of_the_first_release_resumes():
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.ReLU(), nn.Linear(4, 1), nn.Sigmoid())
+    for weights in model.parameters():
+        weights.data = (torch.arange(weights.numel()) * 5 % 7 - 2.5).view_as(weights) / 4
+    saved = ta.Report.load(FIXTURE.with_name("released_report.json"))
+    report = ta.impact(model, saved.domain, rtol=0.001, timeout=None, resume=saved)
+    for old, new in zip(saved, report, strict=True):
+        assert 0 < old.lower <= new.lower <= new.upper <= min(old.upper, 1.0011 * new.lower)
