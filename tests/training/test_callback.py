@@ -54,6 +54,8 @@ def test_the_callback_exports_and_leaves_training_as_it_was():
     [
         {"keep": ["nothing"]},
         {"output": 3},
+        {"fill": {"x0": 7}},
+        {"data": torch.zeros(3, 2)},
         {"submodule": "missing"},
         {"submodule": ""},
         {"budget": 1},
@@ -90,7 +92,7 @@ def test_a_failed_export_keeps_the_outcome_even_if_warnings_raise(caplog):
 
 def test_the_best_checkpoint_is_certified_and_the_figures_are_logged():
     saver = lightning.callbacks.ModelCheckpoint(monitor="age")
-    callback = ta.training.ReduceCallback(DOMAIN, 0.05, submodule="net", checkpoint="best")
+    callback = ta.training.ReduceCallback(DOMAIN, 0.05, submodule="net", checkpoint="best", data=torch.eye(5))
     logger, task = lightning.loggers.CSVLogger("logs"), Task(in_mid_training())
     final = fit(task, saver, callback, max_epochs=3, enable_checkpointing=True, logger=logger)
     assert final["values"] == fit(Task(in_mid_training()), max_epochs=3)["values"]
@@ -102,6 +104,7 @@ def test_the_best_checkpoint_is_certified_and_the_figures_are_logged():
     assert (
         float(row["torchabstract/error"]) == small.error and float(row["torchabstract/inputs_dropped"]) == 2
     )
+    assert float(row["torchabstract/observed_largest"]) == small.observed.largest <= small.error
     assert float(row["torchabstract/impact_upper/x0"]) == callback.outcome.report[0].upper
 
 

@@ -94,3 +94,7 @@ def test_a_failed_export_leaves_the_earlier_run_whole(tmp_path):
     with pytest.raises(ta.FileError):
         ta.training.after_training(mlp([5, 4, 1], seed=3), DOMAIN, 0.05, directory=tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()} == before
+
+
+def test_fill_values_alone_ask_for_a_reduction():
+    assert ta.training.after_training(in_mid_training(), DOMAIN, fill={"x1": 1}).reduction.fill == {1: 1}

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -19,10 +19,12 @@ from torch import nn
 
 from ..analysis.study import Study, start_clock
 from ..arguments import amount, checked_device
-from ..domain import Domain
+from ..domain import Domain, checked_domain
 from ..errors import ArgumentError, Error, FileError
 from ..optional import require
 from ..reduction.api import units_to_drop
+from ..reduction.fills import Fills
+from ..reduction.observed import Sample
 from .hook import Outcome, after_training, exported, made
 
 if TYPE_CHECKING:
@@ -89,10 +91,14 @@ class ReduceCallback(Callback):
         given, model = self.options, self._model(pl_module)
         budget = None if given["max_error"] is None else amount("max_error", given["max_error"])
         checked_device(given["device"])
+        filled: Collection[int] = ()
         # Lazy layers get their weights from the first batch.
         if not any(map(nn.parameter.is_lazy, model.parameters())):
-            Study(model, **{key: given[key] for key in _STUDY_OPTIONS})
-        units_to_drop(given["domain"], given["keep"], given["drop"], budget)
+            study = Study(model, **{key: given[key] for key in _STUDY_OPTIONS})
+            filled = Fills(study.domain, study.network.dtype, study.lowered.indices, given["fill"]).given
+            if given["data"] is not None:
+                Sample(study, given["data"])
+        units_to_drop(checked_domain(given["domain"]), given["keep"], given["drop"], budget, filled)
         if self.checkpoint == "best" and not getattr(trainer.checkpoint_callback, "save_top_k", 0):
             raise ArgumentError("checkpoint='best' needs a ModelCheckpoint(monitor=...) among the callbacks")
         if trainer.is_global_zero:
@@ -177,6 +183,8 @@ def _figures(outcome: Outcome) -> dict[str, float]:
     if (small := outcome.reduction) is not None:
         dropped = len(outcome.report.domain) - len(small.kept)
         figures |= {"error": small.error, "inputs_kept": len(small.kept), "inputs_dropped": dropped}
+        if (seen := small.observed) is not None:
+            figures |= {"observed_rmse": seen.rmse, "observed_largest": seen.largest}
     return {f"torchabstract/{name}": float(value) for name, value in figures.items()}
 
 

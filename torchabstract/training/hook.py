@@ -35,6 +35,8 @@ def after_training(
     *,
     keep: Any = None,
     drop: Any = None,
+    fill: Any = None,
+    data: Any = None,
     directory: FilePath | None = None,
     output: Any = None,
     timeout: float = 60.0,
@@ -42,7 +44,7 @@ def after_training(
     logits: bool = False,
     device: Any = None,
 ) -> Outcome:
-    """Bound each input's impact and, given max_error, keep or drop, reduce the model as `ta.reduce` does.
+    """Bound each input's impact and, given max_error, keep, drop or fill, reduce as `ta.reduce` does.
 
     A `directory` gets impact.json and impact.html, and for a reduction reduced.onnx, its certificate and
     reduced.html. A run that writes no reduced model renames an earlier one to previous.onnx. The timeout
@@ -56,9 +58,17 @@ def after_training(
     folder = None if directory is None else made(directory)
     settings = {"output": output, "method": method, "logits": logits, "device": device}
     small = None
-    if any(choice is not None for choice in (max_error, keep, drop)):
+    if any(choice is not None for choice in (max_error, keep, drop, fill)):
         small = reduce(
-            model, domain, max_error, keep, drop, timeout=budget.share(0.7).remaining(), **settings
+            model,
+            domain,
+            max_error,
+            keep,
+            drop,
+            fill=fill,
+            data=data,
+            timeout=budget.share(0.7).remaining(),
+            **settings,
         )
     # Impacts far below the budget would take most of the time to close to 1%, and tell nothing new.
     atol = max_error / 1000 if max_error else None
