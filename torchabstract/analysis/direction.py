@@ -118,7 +118,7 @@ def _labels(domain: Domain, name: str) -> tuple[str, ...]:
     """Those of a category or a one-hot group, in the model's order."""
     if (group := domain.one_hot.get(name)) and len(group.columns) > 1:
         return ("none",) * group.at_most_one + tuple(domain.names[i] for i in sorted(group.columns))
-    return domain.categories.get(name, ())
+    return tuple(map(str, domain.categories.get(name, ())))
 
 
 def _impacts(
