@@ -189,5 +189,5 @@ def test_words():
 
 @pytest.mark.parametrize("method", ["milp", "abstraction"])
 def test_a_method_that_knows_only_boxes_says_so(method):
-    with pytest.raises(ta.DomainError, match="takes only a box"):
+    with pytest.raises(ta.DomainError, match="has an ellipsoid; pass domain.box"):
         ta.impact(torch.nn.Linear(3, 1), REGIONS["ellipsoid"], method=method)
