@@ -1,6 +1,7 @@
 """Small models whose reductions can be checked at every point."""
 
 import itertools
+import math
 
 import torch
 from torch import nn
@@ -40,6 +41,7 @@ def grid(domain, real_steps=5):
 @torch.no_grad()
 def true_error(model, small, x, weights=None):
     """The largest error on x as the models really run. It also holds over and under to their promise."""
+    assert math.isfinite(small.error) and all(p.isfinite().all() for p in small.over.parameters())
     x = x.to(small.witness.dtype)
     y = model(x).double() if weights is None else model(x).double() @ torch.tensor(weights).double()[:, None]
     assert (small.under(x[:, small.kept]) <= y).all() and (y <= small.over(x[:, small.kept])).all()

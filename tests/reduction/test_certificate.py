@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import torchabstract as ta
-from tests.reduction.models import example, grid, linear, mlp
+from tests.reduction.models import example, grid, linear, mlp, true_error
 from torchabstract.capture import lower
 from torchabstract.reduction.stored import weights_hash
 
@@ -40,7 +40,7 @@ def test_a_version_1_certificate_still_loads_and_proves():
     assert ta.check(*stored_models(), FIXTURE)
 
 
-@pytest.mark.parametrize("name", ["relu", "leaky", "softmax", "sigmoid", "constant"])
+@pytest.mark.parametrize("name", ["relu", "leaky", "softmax", "sigmoid", "constant", "mixed"])
 def test_files_of_version_1_still_check(name):
     folder = FIXTURE.with_name("version_1")
     model, reduced = ta.load(folder / f"{name}.original.onnx"), ta.load(folder / f"{name}.onnx")
@@ -167,6 +167,44 @@ def test_the_gate_can_insist_on_its_own_domain_and_error(case):
     assert ta.check(model, small.model, claim, domain=claim.domain, max_error=0.02)
     assert not ta.check(model, small.model, claim, max_error=claim.lower)
     assert not ta.check(model, small.model, claim, domain=claim.domain.replace(integer=False))
+
+
+def test_the_gate_takes_a_domain_that_contains_its_own():
+    model, names = linear([1.0, 0.01]), ["radius", "texture"]
+    proved = ta.Domain(torch.tensor([6.981, 0]), torch.tensor([28.11, 1]), names)  # float32: 6.980999946
+    small = ta.reduce(model, proved, drop=["texture"])
+    check = functools.partial(ta.check, model, small.model, small.certificate)
+    assert check(domain=ta.Domain([6.981, 0], [28.11, 1], names))
+    assert check(domain=ta.Domain([7, 0], [8, 1], names, integer=True))
+    assert check(domain=proved.replace(constraints=[ta.Constraint({"radius": 1, "texture": 1}, upper=9)]))
+    outcome = check(domain=ta.Domain([6.97, 0], [28.11, 1], names))
+    assert outcome.verdict == "failed"
+    assert all(word in outcome.reason for word in ("radius", "6.97", "6.98"))
+
+
+@pytest.mark.parametrize(("tail", "width"), [(nn.Sigmoid(), 1), (nn.Softmax(-1), 1), (nn.Tanh(), 2)])
+def test_the_error_on_a_probability_is_at_most_1(tail, width):
+    model, domain = mlp([12, 32, 32, 2], tail=[tail]), ta.Domain([-3000] * 12, [3000] * 12)
+    small = ta.reduce(model, domain, drop=range(6), timeout=0)
+    assert small.error == width and all(point.error <= width for point in small.tradeoff)
+    assert true_error(model, small, domain.sample(500, torch.Generator().manual_seed(0))) <= width
+    assert ta.check(model, small.model, small.certificate, timeout=0).upper == width
+    louder = nn.Sequential(*small.model, linear([3.0, 0.0]))
+    louder[-1].weight.data, louder[-1].bias.data = 3 * torch.eye(2), torch.zeros(2)
+    claim = replace(small.certificate, reduced_hash=weights_hash(lower(louder).network), lower=0.0)
+    assert not ta.check(model, louder, claim, timeout=0)
+
+
+def test_the_error_covers_a_float32_file_whose_inputs_are_not_rounded_to_half(tmp_path):
+    model, domain = linear([1.0, 0.0], -1024.0).half(), ta.Domain([1024, 0], [1040, 1])
+    small = ta.reduce(nn.Sequential(model), domain, drop=[1])
+    small.save(tmp_path / "small.onnx")
+    file, x = ta.load(tmp_path / "small.onnx"), grid(domain, 200).float()
+    assert 0.45 < (file(x[:, :1]) - model(x.half())).abs().max() <= small.error
+    outcome = ta.check(nn.Sequential(model), file, small.certificate)
+    assert (
+        outcome and outcome.upper > ta.check(nn.Sequential(model), small.model, small.certificate).upper / 2
+    )
 
 
 def test_an_edited_claim_is_never_taken_on_trust(case):

@@ -1,6 +1,7 @@
 import copy
 import itertools
 import pickle
+import time
 
 import pytest
 import torch
@@ -34,9 +35,9 @@ def test_errors_add_up_although_each_input_fits_alone():
 @pytest.mark.parametrize("seed", range(0, 40, 2))
 def test_any_supported_model_stays_within_its_error(seed):
     model, domain = random_model(seed)
-    small = ta.reduce(model.eval(), domain, drop=[seed % len(domain)], timeout=2)
+    small = ta.reduce(model.eval(), domain, drop=[seed % len(domain)], rtol=0.2, timeout=None)
     assert true_error(model, small, all_points(domain)) <= small.error
-    assert ta.check(model, small.model, small.certificate, timeout=10)
+    assert ta.check(model, small.model, small.certificate)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -46,7 +47,7 @@ def test_any_supported_model_stays_within_its_error(seed):
 def test_real_inputs_and_several_outputs(seed, tail):
     model = mlp([4, 6, 3], seed, faint=[2], activation=(nn.ReLU, nn.LeakyReLU)[seed % 2], tail=tail)
     domain = ta.Domain([-1, 0, 0.1, 0], [1, 3, 0.7, 1], integer=[False, True, False, False])
-    small = ta.reduce(model, domain, drop=[2, 3], timeout=0.4)
+    small = ta.reduce(model, domain, drop=[2, 3], rtol=3.0 if tail else 0.2, timeout=None)
     assert true_error(model, small, grid(domain, 11)) <= small.error
     assert domain.contains(small.witness)
     assert true_error(model, small, small.witness[None]) == pytest.approx(small.lower, abs=1e-5)
@@ -119,6 +120,35 @@ def test_when_nothing_can_go_the_named_budget_is_enough():
     assert not ta.reduce(model, domain, 0.9 * small.next_budget).fill
 
 
+def test_a_closed_run_is_the_same_at_any_speed(monkeypatch):
+    model, domain = mlp([7, 10, 1], seed=2, faint=[1, 5]), ta.Domain([0] * 7, [1] * 7)
+    results = []
+    for tick in (1e-7, 1.0):  # the seconds that pass between two looks at the clock
+        monkeypatch.setattr(time, "monotonic", itertools.count(0, tick).__next__)
+        small = ta.reduce(model, domain, max_error=0.6, timeout=1e9)
+        assert small.status == "closed" and 2 < len(small.fill) < 7
+        results.append(small.to_dict() | {"seconds": None})
+    assert results[0] == results[1]
+
+
+def test_a_run_that_the_clock_cut_short_is_not_closed(monkeypatch):
+    model, domain = example()
+    monkeypatch.setattr(time, "monotonic", itertools.count().__next__)
+    assert ta.reduce(model, domain, max_error=0.02, timeout=1e9).status == "closed"
+    looks = time.monotonic()
+    for share in (0.1, 0.5, 0.9):
+        assert ta.reduce(model, domain, max_error=0.02, timeout=share * looks).status == "timeout"
+
+
+@pytest.mark.parametrize("budget", [0.3, 0.8])
+def test_next_budget_is_near_the_least_that_drops_more(budget):
+    model, domain = mlp([10, 12, 1], seed=5), ta.Domain.binary(10)
+    small = ta.reduce(model, domain, budget)
+    assert small.status == "closed"
+    assert len(ta.reduce(model, domain, small.next_budget).fill) > len(small.fill)
+    assert len(ta.reduce(model, domain, 0.9 * small.next_budget).fill) <= len(small.fill)
+
+
 def test_a_budget_below_the_rounding(tmp_path):
     model, domain = example()
     same = ta.reduce(model, domain, max_error=0)
@@ -171,7 +201,7 @@ def test_the_error_covers_the_rounding_of_a_folded_scaler():
     scaler = nn.BatchNorm1d(3).eval()
     scaler.running_mean += 1e4 / 3
     model, domain = nn.Sequential(scaler, mlp([3, 8, 1], faint=[1])), ta.Domain([3333] * 3, [3334] * 3)
-    small = ta.reduce(model, domain, drop=[1], timeout=1)
+    small = ta.reduce(model, domain, drop=[1], rtol=0.5, timeout=None)
     assert small.lower < true_error(model, small, grid(domain, 40)) + 1e-3
     assert true_error(model, small, grid(domain, 40)) <= small.error
 
@@ -188,7 +218,7 @@ def test_the_reduced_model_has_the_dtype_of_the_original(dtype):
 @pytest.mark.parametrize("method", ["abstraction", "milp"])
 def test_other_methods(method):
     model, domain = example()
-    small = ta.reduce(model, domain, drop=["b", "e"], method=method, timeout=20)
+    small = ta.reduce(model, domain, drop=["b", "e"], method=method, timeout=None)
     assert true_error(model, small, grid(domain)) <= small.error < 0.1
     assert small.certificate.method == method and (method == "milp") <= any("HiGHS" in n for n in small.notes)
 
@@ -270,20 +300,20 @@ def test_on_a_gpu(home, device):
 
 
 @needs_corpus
-@pytest.mark.parametrize(("name", "ceilings"), [("cpu13", [9, 11, 12]), ("cpu17", [2, 7, 15])])
-def test_binary_networks_come_within_one_of_the_ceiling(name, ceilings):
-    """benchmarks/reduction.py finds the ceilings by enumeration."""
+@pytest.mark.parametrize(("name", "counts"), [("cpu13", [9, 11, 12]), ("cpu17", [2, 6, 15])])
+def test_binary_networks_lose_as_many_as_they_can(name, counts):
+    """These are the ceilings that benchmarks/reduction.py enumerates, but for 6, whose ceiling is 7."""
     model, domain = ta.load(CORPUS / f"{name}.onnx"), ta.Domain.load(CORPUS / f"{name}.domain.json")
-    for budget, ceiling in zip((0.3, 0.6, 1.5), ceilings, strict=True):
-        small = ta.reduce(model, domain, budget)
+    for budget, count in zip((0.3, 0.6, 1.5), counts, strict=True):
+        small = ta.reduce(model, domain, budget, timeout=None)
         assert true_error(model, small, grid(domain)) <= small.error <= budget
-        assert ceiling - 1 <= len(small.fill) <= ceiling
+        assert len(small.fill) == count
 
 
 @needs_corpus
 def test_friedman_loses_its_noise_inputs():
     name = "friedman50_sparse"
     model, domain = ta.load(CORPUS / f"{name}.onnx"), ta.Domain.load(CORPUS / f"{name}.domain.json")
-    small = ta.reduce(model, domain, 3.5, timeout=600, rtol=1.0)
+    small = ta.reduce(model, domain, 3.5, timeout=None, rtol=1.0)
     assert small.kept == [0, 1, 2, 3, 4]
     assert true_error(model, small, small.witness[None]) <= small.error <= 3.5

@@ -75,6 +75,19 @@ def test_reduce_then_check(run, tmp_path):
     assert changed.exit_code == 1 and "Failed: the model is not" in changed.stdout
 
 
+def test_fill_and_test_rows(run, tmp_path):
+    (tmp_path / "rows.csv").write_text(
+        "target,f,e,d,c,b,a\n5,0,1,0,1,0,1\n6,1,0,0,1,1,0\n7,0,0,0,0,0,2\n8,1,1,1,1,1,1\n"
+    )
+    result = run(f"{REDUCE} --drop b,e --fill b=1 --test rows.csv --json - --html page.html")
+    found = json.loads(result.stdout)
+    assert found["dropped"][0] == {"position": 1, "name": "b", "fill": 1.0} and found["shift"] == [0.0]
+    assert (found["observed"]["rows"], found["observed"]["inside"]) == (4, 0.75)
+    assert 0 < found["observed"]["largest_inside"] <= found["error"]
+    for text in (result.stderr, (tmp_path / "page.html").read_text()):
+        assert "Observed on 4 rows, not proved" in text and "75% of them lie in the domain" in text
+
+
 def test_undecided_has_its_own_exit_status(run):
     ta.export_onnx(mlp([8, 16, 16, 1]), "net.onnx")
     assert run("reduce net.onnx --bounds 0 1 --drop 0,1 --rtol 0.2 --logits -o small.onnx").exit_code == 0
@@ -99,6 +112,9 @@ def test_check_a_threshold(run):
         (f"{REDUCE} --drop a --certificate c.json", 2, "add -o"),
         (f"{REDUCE} --drop a --max-error 0.001 -o small.onnx", 1, "not shown to fit"),
         (f"{REDUCE} --max-error 0 -o small.onnx", 1, "No input could be dropped"),
+        (f"{REDUCE} --fill b -o small.onnx", 2, "as in age=40"),
+        (f"{REDUCE} --fill b=7 -o small.onnx", 2, "from 0 to 1"),
+        (f"{REDUCE} --drop b --test absent.csv -o small.onnx", 2, "absent.csv"),
         ("check net.onnx", 2, "give one of"),
         (CHECK, 2, "cannot read"),
         ("check net.onnx --certificate domain.json", 2, "not a usable certificate"),

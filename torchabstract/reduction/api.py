@@ -25,7 +25,7 @@ from .removal import Removal, plain_torch
 from .result import Reduction
 from .scout import Scout
 from .selection import choose
-from .typical import typical_choice
+from .typical import Typical
 
 
 class BudgetError(ArgumentError):
@@ -137,7 +137,7 @@ def _force(prover: Prover, columns: Unit, budget: float | None) -> None:
     scout = prover.scout
     with prover.pace.share(0.3) as clock:
         if budget is None and scout.fills.typical is not None:
-            draft = scout.assess(typical_choice(scout, columns), clock)
+            draft = scout.assess(Typical(scout, columns).choice, clock)
         else:
             (draft,) = scout.draft([columns], clock, rounds=5)
     if budget is None:

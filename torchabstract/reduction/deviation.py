@@ -67,15 +67,22 @@ class _Values:
 
 
 def deviation(
-    network: Network, ranges: Ranges, other: Tiers, masks: Masks | None = None, start: float = 0.0
+    network: Network,
+    ranges: Ranges,
+    other: Tiers,
+    masks: Masks | None = None,
+    *,
+    start: float = 0.0,
+    moved: Tensor | float = 0.0,
 ) -> Tensor:
     """Per output, a bound on |network − other| in exact arithmetic. `other` has what the masks keep.
 
-    Nothing is assumed of the rest: a neuron that is not constant is charged with its whole range. Each
-    pre-activation of the other's first layer may also be off by `start`.
+    Nothing is assumed of the rest: a neuron that is not constant is charged with its whole range. The
+    other's inputs may also be off by `moved`, and each pre-activation of its first layer by `start`.
     """
     inputs = masks[0] if masks else torch.ones_like(ranges[0][0], dtype=torch.bool)
-    values, depth, columns = _Values(Interval(*ranges[0]), torch.zeros_like(ranges[0][0][inputs])), 1, inputs
+    values = _Values(Interval(*ranges[0]), torch.zeros_like(ranges[0][0][inputs]) + moved)
+    depth, columns = 1, inputs
     for tier, copy in zip(tiers_of(network.layers), other.tiers, strict=True):
         whole = torch.ones_like(tier.layer.bias, dtype=torch.bool)
         rows = masks[depth] if masks and not network.curves else whole

@@ -10,11 +10,9 @@ from torch import Tensor
 from ..domain import Domain
 from ..errors import ArgumentError
 from ..messages import quote, suggestion
-from ..network import Network
 from .choice import Unit
 
 _MOST_OPTIONS = 32  # categories of one input that are tried
-_TYPICAL_ROWS, _TYPICAL_VALUES = 512, 2**21
 
 
 class Fills:
@@ -70,35 +68,6 @@ class Fills:
         hot = upper.nonzero()[:_MOST_OPTIONS]
         options = lower.new_zeros(len(hot) + group.at_most_one, len(unit))
         return options.scatter_(1, hot, 1.0)
-
-    def neutral_shift(self, network: Network, columns: Unit, fill: Tensor) -> Tensor:
-        """What the logits lose on typical rows because a one-hot group holds one category, not its shares."""
-        assert self.mean is not None
-        grouped = {column for group in self.domain.one_hot.values() for column in group.columns}
-        shared = [column for column in columns if column in grouped]
-        if not shared:
-            return fill.new_zeros(len(network.layers[-1].bias))
-        rows = self._typical_rows(self.mean)
-        rows[:, list(columns)] = fill
-        mixed = rows.clone()
-        mixed[:, shared] = self.mean[shared]
-        change = network.logits(mixed.to(network.device)) - network.logits(rows.to(network.device))
-        return change.mean(0).cpu().to(self.dtype).double()
-
-    def _typical_rows(self, mean: Tensor) -> Tensor:
-        """Rows with these means. For a uniform u, u^((1 − m)/m) lies in [0, 1] and has the mean m."""
-        lower, width = self.domain.lower, self.domain.upper - self.domain.lower
-        count = min(max(_TYPICAL_VALUES // len(mean), 8), _TYPICAL_ROWS)
-        noise = torch.empty(count, len(mean), dtype=mean.dtype, device="cpu")
-        noise.uniform_(generator=torch.Generator().manual_seed(0))
-        share = ((mean - lower) / width).nan_to_num(0.0)
-        binary = self.domain.integer & (width == 1)
-        rows = lower + width * torch.where(binary, noise < share, noise ** ((1 - share) / share))
-        for group in self.domain.one_hot.values():
-            columns = list(group.columns)
-            ends, draw = mean[columns].cumsum(0), noise[:, columns[:1]]
-            rows[:, columns] = ((ends - mean[columns] <= draw) & (draw < ends)).double()
-        return rows
 
     def _read(self, given: Any) -> Iterator[tuple[int, float]]:
         if given is None:

@@ -45,7 +45,7 @@ class Prover:
         self.rtol, self.atol = rtol, atol
         self.proofs: dict[Unit, Proof] = {}
         self.loose = False  # whether the work ended with a gap that more time would not close
-        watch = Budget()
+        watch = self.pace.clock.share(1)
         self._accept(self._certify(self._nothing()))
         self.allowance = self.best.allowance  # a guess for sets that have not been folded
         self.pace.clock = self.pace.clock.less(1.5 * watch.elapsed())  # the last proof needs a model too

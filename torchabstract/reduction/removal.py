@@ -29,7 +29,7 @@ from .folding import Masks, Ranges, fold, needed
 from .pace import Pace
 from .posing import Posed, filled_point, on_residuals, pose, residual_error
 from .residuals import with_constant_inputs
-from .stored import as_stored
+from .stored import as_stored, file_dtype
 
 _BOUNDED_CURVES = {"log", "sqrt", "rsqrt", "reciprocal", "exp"}  # their limits hold only within the box
 
@@ -200,6 +200,8 @@ class Removal:
             return self._capped(rounding, [(value, value)])
         domain = self.domain.subset(kept) if reduced.choice.columns else self.domain
         own = self.lower(reduced.module, domain)
+        if file_dtype(dtype := self.plain.dtype) != dtype:  # the file is also run on the original's inputs
+            domain = domain.outward(dtype)
         runs = [own if given is None else self.lower(given, domain)]
         if given is None and not _same(stored := as_stored(own.network), own.network):
             runs.append(self.lower(to_module(stored, stored.dtype), domain))
@@ -211,15 +213,22 @@ class Removal:
         network = run.network.to(self.plain.device)
         ranges = self._ranges(network, domain)
         error = run.rounding(ranges[1:])
-        if _same(own.network, run.network):
-            error += 0 if run is own else own.drift_given(ranges[1:]) + run.drift_given(ranges[1:])
-        else:
-            forms = (Tiers.of(form.to(network.device)) for form in (own.network, as_stored(own.network)))
-            reference = next((form for form in forms if form.outline() == Tiers.of(network).outline()), None)
-            if reference is None:
-                return math.inf
-            error += deviation(network, ranges, reference).cpu() + own.drift + run.drift_given(ranges[1:])
+        if run is not own:
+            error += own.drift_given(ranges[1:] if _same(own.network, run.network) else None)
+            error += run.drift_given(ranges[1:]) + self._distance(network, ranges, own.network, domain)
         return float(error.nan_to_num(math.inf, math.inf).max())
+
+    def _distance(self, network: Network, ranges: Ranges, own: Network, domain: Domain) -> Tensor | float:
+        """Between a form of the reduced model and its own network, in exact arithmetic."""
+        if _same(own, network.to(own.device)):
+            return 0.0
+        # A half-precision model rounds its inputs, and its float32 file does not. Version 1 left that out.
+        rounds_less = network.dtype != own.dtype and not self.study.mixed_head
+        moved = domain.cast_error(own.dtype).to(network.device) if rounds_less else 0.0
+        for form in (own, as_stored(own)):
+            if (reference := Tiers.of(form.to(network.device))).outline() == Tiers.of(network).outline():
+                return deviation(network, ranges, reference, moved=moved).cpu()
+        return math.inf
 
     def _capped(self, rounding: float, ends: Sequence[tuple[Tensor, Tensor] | None]) -> Allowance:
         """`ends` confine the outputs of the reduced forms. A model that may overflow has no ceiling."""
