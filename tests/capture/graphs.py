@@ -12,7 +12,10 @@ from torchabstract.capture import lower
 
 def build(text, opset=17, **weights):
     """A weight given as a tuple is random, with that shape."""
+    text = text.replace('""', "absent")  # the parser of onnx 1.17 takes no empty name
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}, "ai.onnx.ml": 1]> g {text}')
+    for node in model.graph.node:
+        node.input[:] = ["" if name == "absent" else name for name in node.input]
     rng = np.random.default_rng(0)
     for name, value in weights.items():
         array = rng.normal(size=value).astype(np.float32) if isinstance(value, tuple) else np.asarray(value)

@@ -1,7 +1,7 @@
 """What an ONNX graph computes according to the onnx package's evaluator, as a check on our reading of it.
 
-The classes stand in for operators that the evaluator gets wrong. They follow the ONNX specification, and
-share no code with onnx_ops.py.
+The classes stand in for operators that the evaluator lacks or gets wrong. They follow the ONNX
+specification, and share no code with onnx_ops.py.
 """
 
 import math
@@ -15,6 +15,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 from torch import Tensor
 
+from .onnx_nodes import attribute
 from .program import Graph
 
 
@@ -65,6 +66,50 @@ class Slice(OpRun):
         return (x,)
 
 
+class Swish(OpRun):
+    """onnx 1.17 has none."""
+
+    def _run(self, x: Any, alpha: float = 1.0) -> tuple[Any]:
+        return ((x / (1 + np.exp(-alpha * x))).astype(x.dtype),)
+
+
+class RMSNormalization(OpRun):
+    """onnx 1.17 has none."""
+
+    def _run(self, x: Any, scale: Any, axis: int = -1, epsilon: float = 1e-5, **_: Any) -> tuple[Any]:
+        mean_square = np.square(x, dtype=float).mean(tuple(range(x.ndim)[axis:]), keepdims=True)
+        return ((x / np.sqrt(mean_square + epsilon) * scale).astype(scale.dtype),)
+
+
+def _same_padding(length: int, reach: int, stride: int, auto_pad: str) -> tuple[int, int]:
+    total = max((math.ceil(length / stride) - 1) * stride + reach - length, 0)
+    before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+    return before, total - before
+
+
+class SameConv(OpRun):
+    """A Conv with auto_pad, for which onnx 1.17 works out the padding from the wrong axes."""
+
+    def _run(self, *operands: Any, auto_pad: str, **given: Any) -> tuple[Any]:
+        x, weight = operands[:2]
+        strides, gaps = (given.get(name) or [1] * (x.ndim - 2) for name in ("strides", "dilations"))
+        axes = zip(x.shape[2:], weight.shape[2:], strides, gaps, strict=True)
+        sides = [_same_padding(n, (k - 1) * gap + 1, stride, auto_pad) for n, k, stride, gap in axes]
+        feeds = {name: value for name, value in zip("xwb", operands, strict=False) if value is not None}
+        pads = [side[end] for end in (0, 1) for side in sides]
+        node = helper.make_node(
+            "Conv",
+            list(feeds),
+            ["y"],
+            strides=strides,
+            dilations=gaps,
+            pads=pads,
+            group=int(given.get("group", 1)),
+        )
+        (y,) = ReferenceEvaluator(node).run(None, feeds)
+        return (y,)
+
+
 def _windows(
     x: Any, *, kernel_shape: Any, auto_pad: str, ceil_mode: int = 0, **given: Any
 ) -> Iterator[tuple[int, list[tuple[list[int], int]]]]:
@@ -75,9 +120,7 @@ def _windows(
         before, after = given["pads"][i :: len(kernel_shape)] if given.get("pads") else (0, 0)
         reach = (kernel - 1) * gap + 1
         if auto_pad.startswith("SAME"):
-            total = max((math.ceil(length / stride) - 1) * stride + reach - length, 0)
-            before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
-            after = total - before
+            before, after = _same_padding(length, reach, stride, auto_pad)
         count = (math.ceil if ceil_mode else math.floor)((length + before + after - reach) / stride) + 1
         starts = (k * stride - before for k in range(count))
         spans = [range(start, min(start + reach, length + after), gap) for start in starts if start < length]
@@ -107,15 +150,33 @@ class MaxPool(OpRun):
         return (x,)
 
 
-STAND_INS: list[Any] = [BatchNormalization, Softplus, Gelu, GlobalMaxPool, Slice, AveragePool, MaxPool]
+STAND_INS: list[Any] = [
+    BatchNormalization,
+    RMSNormalization,
+    Softplus,
+    Swish,
+    Gelu,
+    SameConv,
+    GlobalMaxPool,
+    Slice,
+    AveragePool,
+    MaxPool,
+]
+
+
+def _as_evaluated(node: NodeProto) -> NodeProto:
+    if node.op_type == "Dropout":  # which is off, or the file would have been refused
+        return helper.make_node("Identity", node.input[:1], node.output[:1])
+    if node.op_type != "Conv" or not attribute(node, "auto_pad", default="").startswith("SAME"):
+        return node
+    same = helper.make_node(SameConv.__name__, node.input, node.output)
+    same.attribute.extend(node.attribute)
+    return same
 
 
 def evaluator(nodes: Sequence[NodeProto], opsets: dict[str, int]) -> ReferenceEvaluator:
-    plain = [
-        helper.make_node("Identity", n.input[:1], n.output[:1]) if n.op_type == "Dropout" else n
-        for n in nodes
-    ]
-    return ReferenceEvaluator(helper.make_graph(plain, "", [], []), opsets=opsets, new_ops=STAND_INS)
+    plain = list(map(_as_evaluated, nodes))
+    return ReferenceEvaluator(helper.make_graph(plain, "", [], []), opsets=opsets, new_ops=list(STAND_INS))
 
 
 def evaluate(
