@@ -142,6 +142,12 @@ def _spelt_norm(x: Tensor) -> Tensor:
     return centred / (centred.pow(2).mean(1, keepdim=True) + 1e-3).sqrt()
 
 
+def _one_pass_norm(x: Tensor, gain: Tensor) -> Tensor:
+    mean = x.mean(1, keepdim=True)
+    variance = ((x * x).mean(1, keepdim=True) - mean * mean).clamp(min=0)
+    return (x - mean) * ((variance + 1e-2).rsqrt() * gain)
+
+
 CURVES: dict[str, Callable[[], nn.Module]] = {
     "tanh": nn.Tanh,
     "sigmoid": nn.Sigmoid,
@@ -171,6 +177,7 @@ CURVES: dict[str, Callable[[], nn.Module]] = {
     "spelt_gelu": lambda: Apply(lambda x: x * (1 + (x / 1.4142135381698608).erf()) * 0.5),
     "spelt_gelu_tanh": lambda: Apply(_spelt_gelu_tanh),
     "quick_gelu": lambda: Apply(lambda x: x * (1.702 * x).sigmoid()),
+    "spelt_hardswish": lambda: Apply(lambda x: x * F.relu6(x + 3) / 6),
     "spelt_mish": lambda: Apply(lambda x: x * F.softplus(x).tanh()),
 }
 """Element-wise layers that are defined on the whole line."""
@@ -180,6 +187,7 @@ JOINT: dict[str, Callable[[int], nn.Module]] = {
     "bare_layer_norm": lambda n: nn.LayerNorm(n, eps=0.1, elementwise_affine=False),
     "rms_norm": lambda n: nn.RMSNorm(n, eps=1e-4),
     "spelt_norm": lambda n: Apply(_spelt_norm),
+    "one_pass_norm": lambda n: Apply(_one_pass_norm, torch.randn(n)),
     "norm_beside": lambda n: Apply(lambda x: F.layer_norm(x, (n,)) + x.tanh()),
     "product": lambda n: Apply(lambda x: x * x.roll(1, 1)),
     "gate": lambda n: Apply(lambda x, gate: x * gate(x).sigmoid(), nn.Linear(n, n)),

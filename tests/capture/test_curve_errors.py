@@ -9,7 +9,7 @@ from torch import nn
 
 import torchabstract as ta
 from tests.capture.graphs import build, runtime_outputs, saved
-from tests.capture.models import CURVES, Apply, exactly
+from tests.capture.models import CURVES, JOINT, Apply, exactly
 from tests.capture.zoo import BOX, between, points_of, seeded
 from torchabstract.activations import CURVES as KINDS
 from torchabstract.capture import lower
@@ -86,7 +86,17 @@ def test_libraries_stay_within_the_assumed_error(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["spelt_gelu", "spelt_gelu_tanh", "quick_gelu", "spelt_mish", "selu", "celu", "hardsigmoid"]
+    "name",
+    [
+        "spelt_gelu",
+        "spelt_gelu_tanh",
+        "quick_gelu",
+        "spelt_mish",
+        "spelt_hardswish",
+        "selu",
+        "celu",
+        "hardsigmoid",
+    ],
 )
 def test_spellings_stay_within_the_assumed_error(name):
     model, x = CURVES[name](), arguments(name, torch.float32, 400)
@@ -107,6 +117,13 @@ def test_layer_norms_stay_within_the_assumed_error(mean, spread, tmp_path):
         allowed = lower(source, ta.Domain(x[0], x[0])).rounding()
         assert ((run - exactly(source, x)).abs() <= allowed).all()
         assert allowed.max() < 1e-4 * (2 + mean / (spread + 1e-3)) or mean / spread > 1e3
+
+
+@pytest.mark.parametrize("mean", [0, 3, 30, 3000])
+def test_a_variance_in_one_pass_is_charged_for_what_it_cancels(mean):
+    x = mean + 0.1 * torch.randn(1, 32, generator=torch.Generator().manual_seed(0))
+    model = seeded(lambda: JOINT["one_pass_norm"](32))
+    assert ((model(x) - exactly(model, x)).abs() <= allowance_at(model, x)).all()
 
 
 def exact_layer(weight, bias, values):

@@ -25,6 +25,12 @@ def by_variance(h):
     return 2 * (h - h.mean(1, keepdim=True)) / (h.var(1, keepdim=True) + 1e-3).sqrt()
 
 
+def as_keras(h):
+    v = h - h.mean(1, keepdim=True)
+    variance = (v * v).mean(1, keepdim=True) - v.mean(1, keepdim=True) ** 2
+    return v * ((variance.maximum(torch.zeros(())) + 1e-3).sqrt().reciprocal() * torch.arange(1.0, 5) / 4)
+
+
 def attention(h):
     tokens = h.view(-1, 2, 2)
     return ((tokens @ tokens.mT / 4).softmax(2) @ tokens).flatten(1)
@@ -43,6 +49,7 @@ MODELS |= {
     "powers": lambda: between(lambda h: (h.sigmoid() + 0.5) ** -2 + (h.tanh() + 2) ** 0.3 + 2 ** h.tanh()),
     "logarithms": lambda: between(lambda h: (h * h + 1).log2() + (h.abs() + 2).log10() + h.tanh().expm1()),
     "addcmul": lambda: between(lambda h: h.addcmul(h.flip(1), h.tanh(), value=0.3).addcdiv(h, h * h + 1)),
+    "as_keras": lambda: between(as_keras),
     "by_variance": lambda: between(by_variance),
     "unit_length": lambda: between(lambda h: F.normalize(h, eps=0.5)),
     "two_norms": lambda: mlp(
@@ -111,6 +118,9 @@ def test_random_models(seed):
         (lambda x: x.sigmoid() * x, "silu"),
         (CURVES["quick_gelu"](), "silu"),
         (CURVES["spelt_mish"](), "mish"),
+        (CURVES["spelt_hardswish"](), "hardswish"),
+        (lambda x: x * (F.relu6(x + 3) / 6), "hardswish"),
+        (lambda x: (0.2 * x + 0.5).clamp(0, 1) * x, "hardswish"),
         (lambda x: torch.where(2 * x > 25, x, F.softplus(2 * x) / 2), "softplus"),
         (lambda x: -x * x, "square"),
     ],
@@ -128,6 +138,7 @@ def test_a_spelt_out_curve_is_one_neuron(function, kind):
         lambda x: x * (x + 0.01).sigmoid(),
         lambda x: x * x.flip(1).sigmoid(),
         lambda x: x * (x.sigmoid() + 1),
+        lambda x: x * F.relu6(x + 2),
         lambda x: x * x.half().sigmoid(),
         lambda x: x * ((x + 1e4) - 1e4).sigmoid(),
         lambda x: x * (1 + (0.8 * x + 0.05 * x**3).tanh()),
@@ -191,6 +202,12 @@ def test_a_norm_is_three_layers_and_limits_the_next():
     assert network.intervals(-huge, huge)[-1][1].max() < 10
     beside = lower(seeded(MODELS["norm_beside"]), BOX).network
     assert beside.intervals(-huge, huge)[-1][1].max() < 10
+
+
+@pytest.mark.parametrize("name", ["rms_norm", "spelt_norm", "one_pass_norm", "by_variance", "as_keras"])
+def test_a_spelt_out_norm_is_one_norm(name):
+    tiers = lower(seeded(MODELS[name]), BOX).tiers
+    assert [(len(tier.norms), tier.products, tier.plain) for tier in tiers] == [(1, 0, 0), (0, 0, 2)]
 
 
 def test_factors_are_balanced():

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.capture.hashed import CURVED, DOMAIN, PIECEWISE_LINEAR, filled
-from torchabstract.capture import fingerprint, tape
+from torchabstract.capture import fingerprint, steps, tape
 
 
 def stored(name):
@@ -23,7 +23,7 @@ def test_hashes_stay(models, file):
 
 def test_a_new_field_of_a_step_changes_no_hash(monkeypatch):
     @dataclass(frozen=True, eq=False)
-    class Annotated(tape.Kinks):
+    class Annotated(steps.Kinks):
         note: str = "new"
 
     monkeypatch.setattr(tape, "Kinks", Annotated)

@@ -13,7 +13,7 @@ from torch import nn
 import torchabstract as ta
 from tests.capture.models import Apply, all_points, random_model
 from tests.capture.zoo import BOX, mlp, points_of, seeded
-from torchabstract.capture import errors, lower
+from torchabstract.capture import lower, propagation
 
 UNIT_BOX = ta.Domain([0.0], [1.0])
 rational = np.vectorize(Fraction, otypes=[object])
@@ -155,7 +155,7 @@ def test_tighter_bounds_tighten_it():
 def test_falling_back_to_intervals_only_loosens_it(monkeypatch):
     lowered = lower(seeded(lambda: mlp(nn.ReLU(), nn.Linear(4, 4), nn.ReLU())), BOX)
     tight = lowered.rounding()
-    monkeypatch.setattr(errors, "MAX_WORK", 0)
+    monkeypatch.setattr(propagation, "MAX_WORK", 0)
     assert (lowered.rounding() > tight).all()
 
 

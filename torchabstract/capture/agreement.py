@@ -16,7 +16,7 @@ from .drift import survey
 from .folding import FoldedTape
 from .ranges import broken_index
 from .rounding import node_errors
-from .tape import Curves, Whole
+from .steps import Curves, Whole
 
 POINTS = 32
 

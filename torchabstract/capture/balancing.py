@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..activations import kind_of
-from .tape import Box
+from .steps import Box
 from .tiers import Tier
 
 POINTS = 64

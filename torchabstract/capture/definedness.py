@@ -13,7 +13,7 @@ from .drift import Survey, on_nodes, survey
 from .folding import FoldedTape
 from .intervals import among, network_bounds
 from .ranges import may_be_undefined
-from .tape import RISKY, Array, Box, Curves
+from .steps import RISKY, Array, Box, Curves
 from .tiers import Tier, limits_of
 
 NEEDS = {

@@ -18,7 +18,8 @@ from .borrowing import borrowed
 from .calling import tapes
 from .intake import by_label
 from .operands import numbers
-from .tape import Array, Curves, Kinks, Norm, Products, Softmax, Step, Sums, Tape, Whole
+from .steps import Array, Curves, Kinks, Norm, Products, Softmax, Step, Sums, Whole
+from .tape import Tape
 
 
 def _fields(step: Step) -> tuple[Any, ...]:
@@ -37,7 +38,7 @@ def _fields(step: Step) -> tuple[Any, ...]:
         case Products():
             return "product", step.dtype
         case Norm():
-            return "norm", step.dtype, np.array([step.weight, step.eps], float)
+            return "norm", step.dtype, np.array([step.weight, step.eps, step.one_pass], float)
     raise TypeError(f"a {type(step).__name__} has no serialisation")
 
 

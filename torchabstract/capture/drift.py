@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..network import TINY, UNIT
-from .errors import Errors
 from .folding import FoldedTape, as_folded
 from .intervals import Bounds
 from .operands import numbers
+from .propagation import Errors
 from .ranges import gamma, input_ranges, magnitude, step_range
-from .tape import Array, Box, Lookup, Norm, Products, Step, Sums, absolute
+from .steps import Array, Box, Lookup, Norm, Products, Step, Sums, absolute
 from .tiers import mixes_exactly, variance_rows
 
 

@@ -14,7 +14,7 @@ from . import limits
 from .balancing import balanced
 from .forms import Form, Forms
 from .scalers import Scalers
-from .tape import (
+from .steps import (
     ONE,
     ZERO,
     Array,
@@ -28,9 +28,9 @@ from .tape import (
     Softmax,
     Step,
     Sums,
-    Tape,
     weighted,
 )
+from .tape import Tape
 from .tiers import Normalisation, Tier, layer_of, spelling
 
 SQUASHES = ("sigmoid", "tanh")  # the curves that can be a head

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import limits
-from .tape import Array, Ids, weighted
+from .steps import Array, Ids, weighted
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..activations import CURVES, KINK, Interval, kind_of
 from ..network import TINY, UNIT, Layer, Network
 from .ranges import NEVER_NEGATIVE
-from .tape import Box
+from .steps import Box
 from .tiers import SQUARE, limits_of
 
 Bounds = Sequence[tuple[Tensor, Tensor]]

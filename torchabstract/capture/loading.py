@@ -18,8 +18,8 @@ from .folding import FoldedTape
 from .lowering import read
 from .modules import to_module
 from .program import Graph, LoadedChain, LoadedGraph, split_row
+from .steps import ONE, Sums
 from .table_model import TableModel
-from .tape import ONE, Sums
 
 REFERENCE_ROWS = 8
 

@@ -28,7 +28,8 @@ from .ranges import broken_index, index_inputs
 from .rounding import node_errors
 from .running import Runner
 from .scalers import far_centres
-from .tape import Box, Curves, Ids, Softmax, Tape, Whole
+from .steps import Box, Curves, Ids, Softmax, Whole
+from .tape import Tape
 from .tiers import Tier, alike
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .tape import ONE, Array, Ids, Tape, Unsupported
+from .steps import ONE, Array, Ids, Unsupported
+from .tape import Tape
 
 WAY_ROUND = (
     "which is not supported; replace it with a layer that docs/models.md lists and retrain, or analyse the "

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .tape import ONE, ZERO, Array, Ids, Tape, Unsupported
+from .steps import ONE, ZERO, Array, Ids, Unsupported
+from .tape import Tape
 
 FAR = 2.0**20
 
@@ -35,7 +36,9 @@ def clamp(tape: Tape, x: Ids, low: Array, high: Array) -> Ids:
     capped = np.isfinite(high)
     if capped.any():
         excess[capped] = tape.kink(tape.sum((1, x[capped]), (-high[capped], ONE)))
-    return tape.sum((1, _at_least(tape, x, low)), (-1, excess), within=within)
+    result = tape.sum((1, _at_least(tape, x, low)), (-1, excess), within=within)
+    tape.clamped[result.min(initial=tape.size)] = x.ravel()
+    return result
 
 
 def maximum(tape: Tape, a: Ids, b: Ids, sign: int) -> Ids:

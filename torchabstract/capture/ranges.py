@@ -7,7 +7,7 @@ import torch
 
 from ..activations import Activation, Interval, activation_of, kind_of
 from ..network import TINY, UNIT
-from .tape import (
+from .steps import (
     ONE,
     Array,
     Box,
@@ -18,12 +18,12 @@ from .tape import (
     Softmax,
     Step,
     Sums,
-    Tape,
     Whole,
     absolute,
     blocks,
     weighted,
 )
+from .tape import Tape
 
 NEVER_NEGATIVE = frozenset({"sigmoid", "softplus", "exp", "sqrt", "rsqrt", "square"})
 

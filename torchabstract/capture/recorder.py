@@ -24,7 +24,8 @@ from . import limits
 from .operands import WAY_ROUND, Call, Traced, numbers
 from .program import Operation
 from .rules import PREDICATES, RULES
-from .tape import CONSTANT, Ids, Tape, Unsupported
+from .steps import CONSTANT, Ids, Unsupported
+from .tape import Tape
 
 NUMERIC = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int32, torch.int64)
 SHAPE_ONLY = frozenset(

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ..network import TINY
-from .errors import Errors
+from .propagation import Errors
 from .ranges import (
     NEVER_NEGATIVE,
     curve_range,
@@ -16,7 +16,7 @@ from .ranges import (
     may_be_undefined,
     step_range,
 )
-from .tape import (
+from .steps import (
     ONE,
     Array,
     Box,
@@ -27,11 +27,11 @@ from .tape import (
     Softmax,
     Step,
     Sums,
-    Tape,
     absolute,
     blocks,
     weighted,
 )
+from .tape import Tape
 
 CURVE_ROUNDINGS = 16  # what a library's curve may err by, in roundings of the size that `_curve_size` gives
 SPELT_ROUNDINGS = 64  # the same for a curve that the model spells out
@@ -159,10 +159,11 @@ def _product_error(step: Products, low: Array, high: Array) -> Array:
 
 
 def _norm_error(step: Norm, errors: Errors) -> Array:
-    """For a variance that is taken from centred values or by Welford's updates, not as E[x²] − E[x]².
+    """A kernel is assumed to take the variance from centred values or by Welford's updates.
 
     With r the rsqrt and κ = growth·(1 + |mean|·r), centring moves a result by κ·(1 + reach) and the variance
-    by the share ρ = κ + κ². While ρ ≤ 1/2, r then moves by at most that share too.
+    by the share ρ = κ + κ². In one pass, E[x²] − E[x]² cancels, which magnifies κ by 2·(1 + |mean|·r). While
+    ρ ≤ 1/2, r then moves by at most that share too.
     """
     form, count = Format.of(step.dtype), len(step.operands)
     extent = magnitude(errors.lower[step.index], errors.upper[step.index])
@@ -170,7 +171,7 @@ def _norm_error(step: Norm, errors: Errors) -> Array:
     flushed = 4 * count * form.underflow * (1 + step.weight) * (1 + factor) ** 2
     growth = form.growth(2 * count + CURVE_ROUNDINGS)
     kappa = growth * (1 + mean * factor) + flushed
-    rho = kappa + kappa**2
+    rho = kappa * (2 * (1 + mean * factor) if step.one_pass else 1) + kappa**2
     overflows = not (4 * ((extent[:-2] + mean) ** 2).sum() + step.eps) * max(step.weight, 1) <= form.largest
     error = kappa * (1 + step.reach) * (1 + rho) + rho * step.reach
     if not rho <= 0.5:  # then only the sign of the variance is known

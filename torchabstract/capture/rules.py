@@ -10,7 +10,7 @@ from torch import Tensor
 
 from . import patterns, piecewise, smooth
 from .operands import WAY_ROUND, Call, Traced, numbers
-from .tape import CONSTANT, ONE, Array, Ids, Unsupported
+from .steps import CONSTANT, ONE, Array, Ids, Unsupported
 
 BY_VALUE = "picks elements by the input's values; use fixed positions, or nn.Embedding for a table"
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from .tape import ONE, ZERO, Array, Ids, Sums, Tape, weighted
+from .steps import ONE, ZERO, Array, Ids, Sums, weighted
+from .tape import Tape
 
 FAR_SHIFT = 256.0  # in a scaler's own units; folding such a shift costs 8 of float32's 24 bits
 

@@ -9,7 +9,8 @@ import numpy as np
 from . import patterns
 from .operands import WAY_ROUND, Call, Traced, numbers
 from .piecewise import in_pairs
-from .tape import ONE, ZERO, Ids, Tape, Unsupported
+from .steps import ONE, ZERO, Ids, Unsupported
+from .tape import Tape
 
 MAX_POWER = 16  # whole powers up to this are products; any other needs a positive base
 

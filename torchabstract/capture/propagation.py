@@ -11,7 +11,8 @@ import numpy as np
 
 from .forms import Form, Forms
 from .ranges import curve_range, curve_slopes, magnitude, reachable_gap
-from .tape import Array, Box, Curves, Ids, Kinks, Norm, Products, Softmax, Step, Sums, Tape, absolute
+from .steps import Array, Box, Curves, Ids, Kinks, Norm, Products, Softmax, Step, Sums, absolute
+from .tape import Tape
 
 SLACK = 2.0**-26  # relative; covers the float64 arithmetic of this module, whose sums have under 2^25 terms
 MAX_WORK = 2**27  # multiplications in one step, above which its errors become plain intervals
