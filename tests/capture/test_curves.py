@@ -28,7 +28,7 @@ def by_variance(h):
 def as_keras(h):
     v = h - h.mean(1, keepdim=True)
     variance = (v * v).mean(1, keepdim=True) - v.mean(1, keepdim=True) ** 2
-    return v * ((variance.maximum(torch.zeros(())) + 1e-3).sqrt().reciprocal() * torch.arange(1.0, 5) / 4)
+    return v * ((variance.maximum(torch.zeros(())) + 1e-3).sqrt().reciprocal() * torch.linspace(0.25, 1, 4))
 
 
 def attention(h):
