@@ -66,7 +66,7 @@ def faults(audit: ta.Audit, model: torch.nn.Module) -> int:
 
 
 def lirpa(python: str, audit: ta.Audit) -> str:
-    """Its median bound over our witness, and its seconds."""
+    """Its median bound over our witness, and its milliseconds for each row."""
     layers, (column,), (low, high) = audit.network.layers, audit.columns[0], regions(audit)
     curves = {name for layer in layers for name in layer.curves}
     plain = all(len(layer.runs) == 1 and not layer.slope.any() for layer in layers[:-1])
@@ -90,7 +90,7 @@ def lirpa(python: str, audit: ta.Audit) -> str:
             print(run.stderr.decode()[-600:], file=sys.stderr)
             return "failed | "
         result = json.loads(answer.read_text())
-    return f"{(torch.tensor(result['upper']) / audit.lower[:, 0]).median():.2f} | {result['seconds']:.2f}"
+    return f"{(torch.tensor(result['upper']) / audit.lower[:, 0]).median():.2f} | {1e3 * result['seconds'] / len(audit):.2f}"
 
 
 def everyday(args: argparse.Namespace) -> None:
@@ -103,7 +103,7 @@ def everyday(args: argparse.Namespace) -> None:
         "ms a row",
         "Undecided",
     ]
-    titles += ["Faults", *(["CROWN, median", "CROWN, seconds"] if args.lirpa else [])]
+    titles += ["Faults", *(["CROWN, median", "CROWN, ms a row"] if args.lirpa else [])]
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     for name, case in json.loads((args.folder / "reference.json").read_text()).items():
         if args.networks and name not in args.networks.split(","):

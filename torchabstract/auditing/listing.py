@@ -34,7 +34,7 @@ def answer_by_listing(
         ends[missed, 1] = distance.argmax(1)[missed]
     pair = cells[:, None], ends
     chunk.pairs = points[pair]
-    change, drift = most_change(low, high), study.drift
+    change, drift = most_change(low, high), study.for_a_pair(allowances.everywhere.drift)
     if (
         drift > _NEGLIGIBLE * change.median() > 0
     ):  # as through norms, where the whole box is far worse than rows

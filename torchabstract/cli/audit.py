@@ -10,7 +10,7 @@ from ..errors import ArgumentError
 from ..messages import listing
 from . import options, selection, sources
 from .check import EXIT_STATUS
-from .console import INTERRUPTED, CtrlC, progress_bar, publish, say
+from .console import INTERRUPTED, CtrlC, progress_bar, publish_views, say
 from .paths import InputFile
 
 if TYPE_CHECKING:
@@ -96,11 +96,7 @@ def command(
     settings |= {"inputs": selection.chosen_inputs(inputs, domain), "radius": _radius(radius, domain)}
     with progress_bar("Auditing") as draw, CtrlC(draw) as ctrl_c:
         result = audit(model, domain, rows, progress=ctrl_c.progress, **settings)
-    publish(str(result), result.to_dict, json_path)
-    if csv_path:
-        result.to_csv(csv_path)
-    if html_path:
-        result.to_html(html_path, title=title)
+    publish_views(result, json_path, csv_path, html_path, title)
     if ctrl_c.pressed:
         say("Interrupted. The answers above hold.")
         raise SystemExit(INTERRUPTED)

@@ -32,6 +32,17 @@ def publish(text: str, data: Callable[[], dict[str, Any]], json_path: str | None
         say(text, err=json_path == "-")
 
 
+def publish_views(
+    result: Any, json_path: str | None, csv_path: str | None, html_path: str | None, title: str | None
+) -> None:
+    """Print a report or an audit, and write the files that were asked for."""
+    publish(str(result), result.to_dict, json_path)
+    if csv_path:
+        result.to_csv(csv_path)
+    if html_path:
+        result.to_html(html_path, title=title)
+
+
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
     """A callback for (done, total) that draws a bar, or None if standard error is not a terminal."""

@@ -6,7 +6,7 @@ import click
 
 from ..errors import ArgumentError
 from . import options, selection, sources
-from .console import INTERRUPTED, CtrlC, progress_bar, publish, say
+from .console import INTERRUPTED, CtrlC, progress_bar, publish_views, say
 from .paths import InputFile
 
 if TYPE_CHECKING:
@@ -71,11 +71,7 @@ def command(
             result = impact(model, domain, progress=ctrl_c.progress, **settings)
         else:
             result = insignificant(model, domain, threshold, progress=ctrl_c.progress, **settings)
-    publish(str(result), result.to_dict, json_path)
-    if csv_path:
-        result.to_csv(csv_path)
-    if html_path:
-        result.to_html(html_path, title=title)
+    publish_views(result, json_path, csv_path, html_path, title)
     if ctrl_c.pressed:
         say("Interrupted. The bounds above hold.")
         raise SystemExit(INTERRUPTED)
