@@ -90,7 +90,8 @@ def lirpa(python: str, audit: ta.Audit) -> str:
             print(run.stderr.decode()[-600:], file=sys.stderr)
             return "failed | "
         result = json.loads(answer.read_text())
-    return f"{(torch.tensor(result['upper']) / audit.lower[:, 0]).median():.2f} | {1e3 * result['seconds'] / len(audit):.2f}"
+    ratio = (torch.tensor(result["upper"]) / audit.lower[:, 0]).median()
+    return f"{ratio:.2f} | {1e3 * result['seconds'] / len(audit):.2f}"
 
 
 def everyday(args: argparse.Namespace) -> None:

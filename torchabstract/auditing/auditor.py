@@ -1,6 +1,6 @@
 """Sharing the time among the cells, a chunk at a time, so that the working memory is capped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -44,6 +44,7 @@ def listed_values(regions: Regions, columns: Sequence[int]) -> Tensor | None:
 class _Task(NamedTuple):
     group: int
     rows: Tensor  # their positions
+    values: Tensor | None  # of the studied columns, if the regions are listed
 
 
 class Auditor:
@@ -78,43 +79,55 @@ class Auditor:
     def run(self, stop: Stop) -> None:
         self.allowances.inside, self.allowances.everywhere  # noqa: B018 (now, so that the timeout covers them)
         self._report()
-        for task, values in self._listings():
-            # The first chunk costs too little to refuse.
-            if stop.budget.spent and self._finished:
-                break
-            chunk = self._load(task)
-            answer_by_listing(self.study, self.allowances, self.judge, chunk, values)
-            self._store(task, chunk)
-        while not stop.budget.spent and (waiting := int(self.open.sum())):
-            for task in self._searches():
-                if stop.budget.spent:
+        first = True  # one chunk of listed regions costs too little to refuse
+        while (waiting := int(self.open.sum())) and (first or not stop.budget.spent):
+            for task in (*self._listings(), *self._searches()):
+                if stop.budget.spent and not (first and task.values is not None):
                     break
-                cells = len(task.rows)
-                share = stop.share(
-                    cells / waiting, least=cells * _LEAST_SECONDS_A_CELL / self.study.solver.workers
-                )
-                chunk = self._load(task)
-                answer_by_search(self.study, self.judge, chunk, share, self._progress and self._report)
-                self._store(task, chunk)
+                cells, first = len(task.rows), False
+                least = cells * _LEAST_SECONDS_A_CELL / self.study.solver.workers
+                self._work(task, stop.share(cells / waiting, least=least))
                 waiting -= cells
+            first = False
         self._bound_the_rest(stop)
 
-    def _listings(self) -> Iterator[tuple[_Task, Tensor]]:
-        """A row that lies beyond the range of the studied input has a region of its own, for the engine."""
-        listed = [(group, values) for group, values in enumerate(self._values) if values is not None]
-        for group, values in sorted(listed, key=lambda item: len(item[1])):
-            index = where(~self.beyond[:, list(self.groups[group])].any(1))
-            for part in self._parts(index, len(values) + 4, len(index)):
-                yield _Task(group, part), values
+    def _work(self, task: _Task, stop: Stop) -> None:
+        chunk = self._load(task)
+        if task.values is None:
+            answer_by_search(self.study, self.judge, chunk, stop, self._progress and self._report)
+        else:
+            answer_by_listing(self.study, self.allowances, self.judge, chunk, task.values, stop.budget)
+        if self.judge and stop.budget.spent:  # the judge may have been cut short
+            chunk.verdict_open = ~chunk.stable & ~chunk.flips
+        self._store(task, chunk)
+
+    def _listed(self, group: int) -> Tensor:
+        """(rows,): a row beyond the range of the studied input has a region of its own, for the engine."""
+        return ~self.beyond[:, list(self.groups[group])].any(1) & (self._values[group] is not None)
+
+    def _listings(self) -> list[_Task]:
+        """The cheapest first."""
+        waiting = self.open
+        tasks = [
+            (len(values), _Task(group, part, values))
+            for group, values in enumerate(self._values)
+            if values is not None
+            for part in self._parts(
+                where(waiting[:, group] & self._listed(group)), len(values) + 4, len(waiting)
+            )
+        ]
+        return [task for _, task in sorted(tasks, key=lambda item: item[0])]
 
     def _searches(self) -> list[_Task]:
         """In the order of the rows, so that every input has its turn early."""
         aims = self.judge.rule.n_aims if self.judge else 1
         most = max(_QUESTIONS * self.study.solver.workers // aims, 1)
         tasks = [
-            _Task(group, part)
+            _Task(group, part, None)
             for group, waiting in enumerate(self.open.T)
-            for part in self._parts(where(waiting), _POINTS_A_QUESTION + 4 * aims, most)
+            for part in self._parts(
+                where(waiting & ~self._listed(group)), _POINTS_A_QUESTION + 4 * aims, most
+            )
         ]
         return sorted(tasks, key=lambda task: int(task.rows[0]))
 
@@ -126,7 +139,7 @@ class Auditor:
         return index.tensor_split(-(-len(index) // size))
 
     def _load(self, task: _Task) -> Chunk:
-        (group, index), columns = task, self.groups[task.group]
+        group, index, columns = task.group, task.rows, self.groups[task.group]
         beyond, allowance = self.beyond[index], self.lower.new_zeros(len(index))
         if self.judge:
             inside = self.judge.rule.allowance(self.allowances.inside.total)

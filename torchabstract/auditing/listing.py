@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..analysis.study import Study
+from ..budget import Budget
 from .allowances import Allowances
 from .chunk import Chunk, where
 from .points import evaluate, least_change, most_change, widest_pair
@@ -16,7 +17,7 @@ _NEGLIGIBLE = 1e-5
 
 
 def answer_by_listing(
-    study: Study, allowances: Allowances, judge: Judge | None, chunk: Chunk, values: Tensor
+    study: Study, allowances: Allowances, judge: Judge | None, chunk: Chunk, values: Tensor, budget: Budget
 ) -> None:
     """Each region is its row with each of `values` (points, len(columns)) on the studied columns."""
     chunk.points = points = chunk.rows[:, None].repeat(1, len(values), 1)
@@ -45,6 +46,6 @@ def answer_by_listing(
     if judge:
         clearance = outputs.clearance(judge.rule).amin(1).where(~other.any(1), 0.0)
         chunk.stable[:] = len(values) == 1
-        judge.mark_stable(chunk, where(~chunk.stable), clearance[~chunk.stable])
+        judge.mark_stable(chunk, where(~chunk.stable), clearance[~chunk.stable], budget)
         if len(rest := where(~chunk.stable)):
             chunk.flips[rest] = judge.flipping(chunk.pairs[rest], chunk.allowance[rest])

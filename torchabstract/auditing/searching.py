@@ -65,10 +65,10 @@ def _bound_aims(
     answers = study.solver.solve(network, study.domain, questions, stop, None, progress)
     reached, rise, points, unfinished = (part.unflatten(0, aims.shape[:2]) for part in _stacked(answers))
     highest = start + rise + 4 * UNIT * (start.abs() + rise.abs())
-    judge.mark_stable(chunk, cells, rule.clearance(decisions, highest))
+    judge.mark_stable(chunk, cells, rule.clearance(decisions, highest), stop.budget)
     nearest = (reached - crossed).argmax(1)
     rivals[cells] = points[torch.arange(len(cells), device="cpu"), nearest, 0]
-    chunk.verdict_open[cells] = unfinished.any(1)
+    chunk.verdict_open[cells] = unfinished.any(1) | stop.budget.spent
 
 
 def _bound_impacts(

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..analysis.study import Study
+from ..budget import Budget
 from .allowances import Allowances
 from .chunk import Chunk, where
 from .decisions import Rule
@@ -14,23 +15,24 @@ class Judge:
     def __init__(self, study: Study, rule: Rule, allowances: Allowances) -> None:
         self.study, self.rule, self.allowances = study, rule, allowances
 
-    def mark_stable(self, chunk: Chunk, cells: Tensor, clearance: Tensor) -> None:
+    def mark_stable(self, chunk: Chunk, cells: Tensor, clearance: Tensor, budget: Budget) -> None:
         """Given a clearance that holds all over each cell's region.
 
         Where only the model's rounding stands in the way, it is bounded again: on those regions together,
         and then on each that is left.
         """
         near = (clearance > 0) & ~(clearance > chunk.allowance[cells])
-        if near.sum() > 2:
+        if near.sum() > 2 and not budget.spent:
             self._tighten(chunk, cells[near])
         for cell in cells[near & ~(clearance > chunk.allowance[cells])]:
+            if budget.spent:
+                break
             self._tighten(chunk, cell[None])
         chunk.stable[cells] |= clearance > chunk.allowance[cells]
 
     def _tighten(self, chunk: Chunk, cells: Tensor) -> None:
-        if not self.study.budget.spent:
-            own = self.rule.allowance(self.allowances.within(chunk, cells).total)
-            chunk.allowance[cells] = chunk.allowance[cells].fmin(own)
+        own = self.rule.allowance(self.allowances.within(chunk, cells).total)
+        chunk.allowance[cells] = chunk.allowance[cells].fmin(own)
 
     def flipping(self, pairs: Tensor, allowance: Tensor) -> Tensor:
         """Which pairs (cases, 2, n) really get two decisions. Where rounding could tell, the model is run."""
