@@ -5,14 +5,15 @@ import math
 import pytest
 import torch
 
+from tests.lanes.backends import both_backends
 from tests.search.oracles import after_rounds, sampled
 from tests.solvers.networks import random_network
-from torchabstract import Domain, ModelError, search
+from tests.soundness.campaign import blind_bound
+from torchabstract import Domain, ModelError, lanes, search
 from torchabstract.budget import Budget
 from torchabstract.network import Layer, Network
 from torchabstract.question import Question, Status, Stop, output_rows
-from torchabstract.search import bounding, budget
-from torchabstract.search.relaxation import Relaxation
+from torchabstract.search import bounding, capacity, expand
 
 NETWORK = random_network([8, 24, 24, 1], torch.Generator().manual_seed(0))
 DOMAIN = Domain([-2.0] * 8, [2.0] * 8)
@@ -42,28 +43,36 @@ def test_a_callback_stops_it(reached):
 
 
 def test_the_memory_cap_ends_it_with_the_interval_so_far(reached, monkeypatch):
-    monkeypatch.setattr(budget, "pool_bytes", lambda _: 3_000_000)
+    monkeypatch.setattr(capacity, "pool_bytes", lambda _: 3_000_000)
     answer = solve(rounds=10_000)
     assert answer.status == Status.MEMORY and reached <= answer.upper
 
 
 @pytest.mark.parametrize("poison", [math.nan, math.inf, -1e30])
 def test_broken_multipliers_prove_nothing_false(reached, poison, monkeypatch):
-    certify = Relaxation.certify
-    monkeypatch.setattr(Relaxation, "certify", lambda self, beta, size: certify(self, beta + poison, size))
-    assert reached <= solve(Stop(Budget(), prove=0.99 * reached)).upper < math.inf
+    certify = bounding.certify
+
+    def poisoned(found, cost, chord, multipliers):
+        for i in lanes.rows(found.chain.everything):
+            multipliers.first[i] = multipliers.first[i] + poison
+        return certify(found, cost, chord, multipliers)
+
+    monkeypatch.setattr(bounding, "certify", poisoned)
+    with lanes.interpreted():
+        assert reached <= blind_bound(NETWORK, DOMAIN, QUESTION, 0.99 * reached, rounds=3) < math.inf
 
 
-def test_nan_in_the_neuron_bounds_proves_nothing_false(reached, monkeypatch):
-    propagate = bounding.propagate
+@both_backends
+def test_nan_in_the_neuron_bounds_proves_nothing_false(reached, backend, monkeypatch):
+    bound = expand.bound
 
-    def poisoned(chain, space, box, *args, **options):
-        box[:, chain.n + 3] = math.nan
-        return propagate(chain, space, box, *args, **options)
+    def poisoned(workers, batch, setting, store, jobs):
+        store.box[jobs.parent, :, setting.chain.n + 3] = math.nan
+        bound(workers, batch, setting, store, jobs)
 
-    monkeypatch.setattr(bounding, "propagate", poisoned)
-    monkeypatch.setattr("torchabstract.search.driver.Search.hunt", lambda *_: 1)
-    assert reached <= solve(Stop(Budget(), prove=0.99 * reached)).upper < math.inf
+    monkeypatch.setattr(expand, "bound", poisoned)
+    with backend():
+        assert reached <= blind_bound(NETWORK, DOMAIN, QUESTION, 0.99 * reached, rounds=4) < math.inf
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError, MemoryError])
@@ -71,10 +80,24 @@ def test_an_exception_gives_no_result(error, monkeypatch):
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(Relaxation, "certify", fail)
+    monkeypatch.setattr(expand, "bound", fail)
     with pytest.raises(error):
         solve()
     assert torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+@pytest.mark.parametrize(("most", "status"), [(40, Status.CLOSED), (0, Status.MEMORY)])
+def test_a_full_device_shrinks_the_batch_or_ends_the_search(reached, most, status, monkeypatch):
+    bound = expand.bound
+
+    def limited(workers, batch, *arguments):
+        if batch > most:
+            raise torch.OutOfMemoryError
+        bound(workers, batch, *arguments)
+
+    monkeypatch.setattr(expand, "bound", limited)
+    answer = solve(Stop(Budget(), rtol=0.5), rounds=100_000)
+    assert answer.status == status and reached <= answer.upper < math.inf
 
 
 def test_values_that_could_overflow_are_refused():

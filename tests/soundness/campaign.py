@@ -6,6 +6,7 @@ Good witnesses would hide a wrong bound, since nothing is left to find. So besid
 search runs blind: without witnesses or enumeration, and asked to prove just less than a known value.
 """
 
+import math
 import random
 import sys
 from collections import Counter
@@ -22,6 +23,7 @@ from torchabstract.budget import Budget
 from torchabstract.capture import lower
 from torchabstract.question import Question, Stop
 from torchabstract.search import exhaustive
+from torchabstract.search.driver import Search
 from torchabstract.search.witnesses import Witnesses
 from torchabstract.solvers import milp
 
@@ -50,9 +52,9 @@ def known_value(network, domain, question):
 
 def blind_bound(network, domain, question, target, rounds):
     with (
-        patch.object(Witnesses, "offer", lambda self, pairs, goal: goal.double()),
+        patch.object(Witnesses, "offer", lambda *_: None),
         patch.object(exhaustive, "worthwhile", lambda *_: False),
-        patch("torchabstract.search.driver.Search.hunt", lambda *_: 1),
+        patch.object(Search, "hunt", lambda search, _: setattr(search, "_next_hunt", math.inf)),
     ):
         stop = Stop(Budget(), rtol=0.0, prove=target)
         return search.solve(network, domain, [question], stop, progress=after_rounds(rounds))[0].upper

@@ -1,9 +1,9 @@
 import pytest
-import torch
 
 from tests.soundness.campaign import check
-from torchabstract.search import polygon, propagate
-from torchabstract.search.relaxation import Relaxation
+from torchabstract import lanes
+from torchabstract.activations import Hull, Interval, Kink
+from torchabstract.search import bounding
 
 
 @pytest.mark.parametrize("seed", [*range(60), 2239, 2615])
@@ -12,23 +12,18 @@ def test_random_models_give_no_violation(seed):
 
 
 def _lower_the_dual_bound(monkeypatch):
-    certify = Relaxation.certify
-
-    def wrong(*args):
-        bound, cost = certify(*args)
-        return bound - 0.002 * bound.abs(), cost
-
-    monkeypatch.setattr(Relaxation, "certify", wrong)
+    certify = bounding.certify
+    monkeypatch.setattr(bounding, "certify", lambda *parts: (lambda x: x - 0.002 * x.abs())(certify(*parts)))
 
 
 def _lose_the_kinks(monkeypatch):
-    vertices = polygon.vertices
-    monkeypatch.setattr(polygon, "vertices", lambda *ends: vertices(*ends)[:, torch.arange(11) % 6])
+    hull = Kink.hull
+    monkeypatch.setattr(Kink, "hull", lambda *parts: Hull(hull(*parts).vertices[:6], None))
 
 
 def _narrow_the_intervals(monkeypatch):
-    ends = propagate._ends
-    monkeypatch.setattr(propagate, "_ends", lambda centre, radius: ends(centre, 0.99 * radius))
+    around = Interval.around
+    monkeypatch.setattr(Interval, "around", lambda middle, radius: around(middle, 0.99 * radius))
 
 
 def _caught(seed):
@@ -41,4 +36,5 @@ def _caught(seed):
 @pytest.mark.parametrize("plant", [_lower_the_dual_bound, _lose_the_kinks, _narrow_the_intervals])
 def test_a_planted_error_is_caught(plant, monkeypatch):
     plant(monkeypatch)
-    assert any(_caught(seed) for seed in range(60))
+    with lanes.interpreted():
+        assert any(_caught(seed) for seed in range(60))

@@ -65,8 +65,8 @@ class Activation(ABC):
         """The range of (σ(a) − σ(b)) / (a − b) over a, b in z."""
 
     @abstractmethod
-    def magnitude(self, z: Interval) -> Tensor:
-        """At least |σ(z)|, and a fair share of every term that the other methods compute with."""
+    def magnitude(self, pair: Hexagon, image: Hexagon) -> Tensor:
+        """At least |σ(z)|, and a fair share of every term that `image` and `hull` compute with."""
 
     @abstractmethod
     def chord(self, z: Interval) -> Tensor:

@@ -107,8 +107,8 @@ class Curve(Activation):
     def slopes(self, z: Interval) -> Interval:
         return self.profile(z).slope
 
-    def magnitude(self, z: Interval) -> Tensor:
-        return self.values(z).magnitude + self.chord(z).abs() * z.magnitude
+    def magnitude(self, pair: Hexagon, image: Hexagon) -> Tensor:
+        return image.magnitude
 
     def chord(self, z: Interval) -> Tensor:
         """Measured over at least a millionth of z's size, where rounding cannot swamp it."""

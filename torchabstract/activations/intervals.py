@@ -58,7 +58,7 @@ class Interval(NamedTuple):
     def join(self, other: "Interval") -> "Interval":
         return Interval(minimum(self.low, other.low), maximum(self.high, other.high))
 
-    def where(self, condition: Tensor, otherwise: "Interval") -> "Interval":
+    def where(self, condition: Tensor | bool, otherwise: "Interval") -> "Interval":
         return Interval(
             where(condition, self.low, otherwise.low), where(condition, self.high, otherwise.high)
         )

@@ -47,8 +47,8 @@ class Kink(Activation):
             where(z.low >= 0, 1.0, self.parameter), where(z.high > 0, 1.0, self.parameter)
         )
 
-    def magnitude(self, z: Interval) -> Tensor:
-        return z.magnitude * maximum(self.parameter.abs(), self.bend.abs(), 1.0)
+    def magnitude(self, pair: Hexagon, image: Hexagon) -> Tensor:
+        return pair.magnitude * maximum(self.parameter.abs(), self.bend.abs(), 1.0)
 
     @staticmethod
     def _relu_chord(z: Interval) -> Tensor:

@@ -18,8 +18,10 @@ from . import limits
 from .solver import Solver
 
 
-def start_clock(timeout: float | None, model: Any, device: Any) -> Budget:
+def start_clock(timeout: float | None) -> Budget:
     """The budget of a public call. One-off work that a timeout does not cover belongs here, before it."""
+    Budget.of(timeout)  # a bad one is refused at once
+    search.prepare()
     return Budget.of(timeout)
 
 
@@ -40,7 +42,7 @@ class Study:
         mixed_head: bool = False,
     ) -> None:
         model = as_module(model, checked_domain(domain))
-        self.budget = start_clock(timeout, model, device)
+        self.budget = start_clock(timeout)
         self.domain, self.logits, self.mixed_head = domain, logits, mixed_head
         self.solver = Solver.of(method, n_jobs)
         self.method_name, self.method = method, self.solver.method

@@ -24,6 +24,7 @@ from .language import (
     sequence,
     switch,
     table,
+    take_largest,
 )
 
 __all__ = [
@@ -52,5 +53,6 @@ __all__ = [
     "sequence",
     "switch",
     "table",
+    "take_largest",
     "where",
 ]

@@ -94,7 +94,9 @@ class Eager:
     def if_any(self, mask: Tensor) -> Iterator[None]:
         yield  # finding out would make the host wait for the device
 
-    def number(self, index: slice | Tensor) -> Tensor:
+    def number(self, index: slice | Tensor | int) -> Tensor:
+        if not isinstance(index, slice | Tensor):
+            return self.constant(index, torch.float64)
         if isinstance(index, slice):
             index = torch.arange(index.start, index.stop, device=self.device)
         return index.double()[:, None]

@@ -1,12 +1,14 @@
 """What a kernel may use besides arithmetic: loops, tables, running totals and matrix products."""
 
-import typing
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
+
+from .arithmetic import where
 
 Index = Any
 """What a loop over rows gives: one row in compiled code, and all of them at once in torch."""
@@ -89,10 +91,10 @@ class Table(Generic[T]):
         self._kind, self._parts = kind, parts
 
     @classmethod
-    def of(cls, kind: type[T], column: Callable[[], Any]) -> "Table[T]":
+    def of(cls, kind: Any, column: Callable[[], Any]) -> "Table[T]":
         if kind is Tensor:
             return cls(kind, [column()])
-        return cls(kind, [cls.of(part, column) for part in typing.get_type_hints(kind).values()])
+        return cls(kind, [cls.of(part, column) for part in kind.__annotations__.values()])
 
     def _build(self, values: list[Any]) -> T:
         return values[0] if self._kind is Tensor else self._kind(*values)
@@ -126,6 +128,17 @@ class Table(Generic[T]):
 
     def columns(self) -> list[Any]:
         return list(self._parts) if self._kind is Tensor else [c for p in self._parts for c in p.columns()]
+
+
+def take_largest(values: Table[Tensor], span: slice) -> tuple[Tensor, Tensor]:
+    """Each lane's row with the largest value, and that value, which is then struck from the table."""
+    highest, row = Variable(-math.inf), Variable(constant(0.0) + span.start)
+    for i in rows(span):
+        highest.raise_to(values[i].double())
+    for i in rows(span):
+        row.raise_to(where(values[i] == highest.value, number(i), -1.0))
+    values.put(row.value, -math.inf)
+    return row.value, highest.value
 
 
 def table(kind: type[T], count: int, dtype: torch.dtype = torch.float64) -> Table[T]:

@@ -76,7 +76,7 @@ def check(
     claim = Certificate.from_dict(certificate.to_dict())
     model = as_module(model, claim.domain)
     seconds = min(max(4 * claim.seconds, 60), 3600) if timeout is None else timeout
-    clock, mixed_head = start_clock(seconds, model, device), claim.version == 1
+    clock, mixed_head = start_clock(seconds), claim.version == 1
     with plain_torch():
         small = lower(reduced, mixed_head=mixed_head).network
         if mismatch := _mismatch(model, reduced, small, claim, max_error):

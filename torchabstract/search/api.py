@@ -8,26 +8,52 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from .. import lanes
 from ..budget import Budget
 from ..domain import Domain
-from ..network import Network
+from ..lanes import Workers
+from ..network import Layer, Network
 from ..question import Answer, Question, Status, Stop, output_rows
 from . import exhaustive
-from .budget import threads
+from .capacity import one_torch_thread
 from .chain import Chain
 from .driver import Progress, Search
-from .problem import Problem, root_box
-from .propagate import propagate
-from .space import Space, require_whole_groups
-from .witnesses import proved_change
+from .problem import Problem
+from .region import Region, require_whole_groups
+from .roots import narrowed, root_box, substituted
+from .tuning import TUNING
+from .witnesses import proved_change, snapped
+
+
+def prepare() -> None:
+    """Have the machine code ready, so that no timeout has to cover the one-off compilation."""
+    lanes.prepare(_rehearse)
+
+
+def _rehearse() -> None:
+    """Call every kernel. The second range is too narrow for float32."""
+    weight = torch.tensor([[1.0, 2.0], [3.0, -1.0]], dtype=torch.float64, device="cpu")
+    network = Network((Layer.relu(weight, -weight[0]), Layer.affine(weight[:1], weight[0, :1])))
+    for low in (-1.0, 0.9999):
+        domain, question = Domain([low, low], [1.0, 1.0]), Question((0,), output_rows(0, 1))
+        with _working_on(network) as workers:
+            search = Search(Problem(network, domain, [question], Budget(), workers), Stop(Budget()))
+            search.bound_by_slopes()
+            search.hunt(torch.ones_like(search.problem.still))
+            search.tree.grow(search.witnesses.lower, torch.ones_like(search.witnesses.goal))
+        replay(network, domain, question, weight)
 
 
 @contextmanager
-def _plain(network: Network) -> Iterator[None]:
-    if network.curves:
-        raise NotImplementedError("curves")
-    with torch.inference_mode(), torch.autocast(network.device.type, enabled=False), threads(network):
-        yield
+def _working_on(network: Network, threads: int = 1) -> Iterator[Workers]:
+    device = network.device
+    with (
+        torch.inference_mode(),
+        torch.autocast(device.type, enabled=False),
+        one_torch_thread(device),
+        Workers(device, threads) as workers,
+    ):
+        yield workers
 
 
 def solve(
@@ -38,15 +64,17 @@ def solve(
     *,
     known: list[Answer] | None = None,
     progress: Progress | None = None,
+    threads: int = 1,
 ) -> list[Answer]:
     """An interval for each question, valid whenever the search stops. `known` answers give it a start."""
     if not questions:
         return []
-    with _plain(network):
-        return _solve(network, domain, questions, stop, 0.0, known, progress)
+    with _working_on(network, threads) as workers:
+        return _solve(workers, network, domain, questions, stop, 0.0, known, progress)
 
 
 def _solve(
+    workers: Workers,
     network: Network,
     domain: Domain,
     questions: Sequence[Question],
@@ -55,17 +83,15 @@ def _solve(
     known: list[Answer] | None = None,
     progress: Progress | None = None,
 ) -> list[Answer]:
-    if any(question.within is not None for question in questions):
-        raise NotImplementedError("a question's own box")
     if not domain.is_box:
-        answers = _solve(network, domain.box, questions, stop, offset, None, progress)
+        answers = _solve(workers, network, domain.box, questions, stop, offset, None, progress)
         return [_inside(network, domain, *pair, stop) for pair in zip(questions, answers, strict=True)]
     require_whole_groups(domain, questions)
     if exhaustive.worthwhile(network, domain, questions, stop.budget.remaining()):
         known, sharp = exhaustive.solve(network, domain, questions, stop)
         if sharp:
             return known
-    search = Search(Problem(network, domain, questions, stop.budget.deadline), stop, offset)
+    search = Search(Problem(network, domain, questions, stop.budget, workers), stop, offset)
     if known:
         search.resume(known)
     return search.run(progress)
@@ -83,9 +109,9 @@ def find_witnesses(
     """A few hunts for each question's witness, ending early at the deadline. The upper bounds are crude."""
     if not questions:
         return []
-    with _plain(network):
-        search = Search(Problem(network, domain, questions, stop.budget.deadline), stop)
-        while (wanted := search.hunts < 3).any() and not stop.budget.spent:
+    with _working_on(network) as workers:
+        search = Search(Problem(network, domain, questions, stop.budget, workers), stop)
+        while (wanted := search.hunter.hunts < 3).any() and not stop.budget.spent:
             search.hunt(wanted)
         answers = search.answers(Status.TIMEOUT, torch.ones_like(wanted))
     if domain.is_box:
@@ -93,10 +119,20 @@ def find_witnesses(
     return [_inside(network, domain, *pair, stop) for pair in zip(questions, answers, strict=True)]
 
 
+def slope_bounds(
+    network: Network, domain: Domain, questions: Sequence[Question], budget: Budget
+) -> list[float]:
+    """A proved upper bound for each question from slopes alone, in some milliseconds each."""
+    with _working_on(network) as workers:
+        search = Search(Problem(network, domain, questions, budget, workers), Stop(budget, rtol=0.0))
+        search.bound_by_slopes()
+        return [answer.upper for answer in search.answers(Status.TIMEOUT, search.ceiling)]
+
+
 def maximize(network: Network, domain: Domain, stop: Stop) -> Answer:
     """The maximum of output 0 over the domain, which witness[0] comes within the interval of."""
     row = output_rows(0, network.n_outputs)
-    with _plain(network):
+    with _working_on(network) as workers:
         # The change from one fixed point is a question like any other.
         origin = domain.inward(network.dtype).sample(1, torch.Generator().manual_seed(0))[0]
         point = origin.to(network.device)
@@ -104,7 +140,7 @@ def maximize(network: Network, domain: Domain, stop: Stop) -> Answer:
         question = Question(tuple(range(len(domain))), row, origin, signed=True)
         margin = 2 * (high - low)
         inner = replace(stop, prove=stop.prove - margin, refute=stop.refute + margin)
-        (change,) = _solve(network, domain, [question], inner, low)
+        (change,) = _solve(workers, network, domain, [question], inner, low)
     lower, upper = (
         math.nextafter(change.lower + low, -math.inf),
         math.nextafter(change.upper + high, math.inf),
@@ -115,16 +151,14 @@ def maximize(network: Network, domain: Domain, stop: Stop) -> Answer:
 
 def replay(network: Network, domain: Domain, question: Question, pair: Tensor) -> tuple[float, Tensor]:
     """Move a pair (2, n) into the question's region; return its proved value, and the moved pair."""
-    with _plain(network):
-        space, rows = Space(domain.inward(network.dtype), [question], network.device), question.outputs
-        pair = pair.to(space.lower)
-        if (
-            not question.signed
-            and question.ordered
-            and pair[0, question.columns[0]] < pair[1, question.columns[0]]
-        ):
+    with _working_on(network) as workers:
+        region = Region.of(
+            domain.inward(network.dtype), [question], network.dtype, network.device, inward=True
+        )
+        pair, column, rows = pair.to(region.step), question.columns[0], question.outputs
+        if not question.signed and question.ordered and pair[0, column] < pair[1, column]:
             pair = pair.flip(0)
-        pair = space.snap(pair.T[:, :, None], space.columns.new_zeros(1), network.dtype)[:, :, 0].T
+        (pair,) = snapped(workers, region, region.box_of.new_zeros(1), pair[None], network.dtype)
         if not domain.is_box and not domain.contains(pair[: 1 + (question.fill is None)]).all():
             pair = domain.inner_point.to(network.dtype).to(pair).repeat(2, 1)
             if question.fill is not None:
@@ -146,15 +180,16 @@ def neuron_bounds(
     A question of one column and no fill value is taken with x ≥ x' on that column. Past the deadline
     the remaining neurons get interval bounds.
     """
-    with _plain(network):
-        chain, outer = Chain(network), domain.outward(network.dtype)
-        box = root_box(chain, outer, [question] if question else [], budget.deadline)
+    with _working_on(network) as workers:
+        chain, outer = Chain.of(network), domain.outward(network.dtype)
+        box = root_box(workers, chain, outer, [question] if question else [], budget)
         if question:
-            space = Space(outer, [question], network.device)
-            which = space.columns.new_zeros(1)
-            box[:, chain.inputs] = space.box(which)
-            depth = len(chain.stages) if question.fill is not None else 0
-            propagate(chain, space, box, which, substitute=depth, deadline=budget.deadline)
+            region = Region.of(outer, [question], network.dtype, network.device, inward=False)
+            tracked = region.most if region.most <= TUNING.most_tracked else 0
+            if question.fill is None:
+                (box,) = narrowed(workers, chain, region, box, region.box_of.new_zeros(1), tracked)
+            else:
+                box = substituted(workers, chain, region, box, tracked, budget)
     with torch.inference_mode(False):
-        ends = box[..., 0].transpose(1, 2).cpu().clone()
-        return [(ends[0, :, stage.rows], ends[1, :, stage.rows]) for stage in chain.stages]
+        ends = box.cpu().clone()
+        return [(ends[::2, span], ends[1::2, span]) for span in map(chain.span, range(1, chain.depth + 1))]

@@ -1,94 +1,187 @@
-"""Bounding one batch of subproblems."""
+"""One round of the search for a batch of subproblems: split, narrow, tune, certify, clip and choose."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from . import polygon
-from .branch import Brancher, farness
-from .multipliers import Solution, optimize
-from .pool import Nodes
-from .problem import Problem
-from .propagate import Propagation, propagate
-from .relaxation import Relaxation
-from .witnesses import Witnesses
+from ..activations import TINY, Hexagon, Interval, Pair
+from ..lanes import (
+    Pack,
+    Table,
+    Variable,
+    kernel,
+    maximum,
+    minimum,
+    only_if,
+    ratio,
+    record,
+    rows,
+    sequence,
+    table,
+    where,
+)
+from .chain import Chain
+from .goals import Goal, Goals
+from .guess.branch import Scores, Split, farness
+from .guess.estimate import bound_at, estimate
+from .guess.multipliers import Relaxation
+from .proof.dual import certify, clip
+from .proof.propagate import Propagation
+from .region import Pairs, Region
+from .tuning import BranchTuning, DualTuning
 
-WORTHWHILE = 0.024
-"""Back-substitution runs on every batch while it narrows the ranges by this share, else less often."""
+
+class Findings(NamedTuple):
+    bound: Tensor  # on the output's change
+    change: Tensor  # on the goal's linear objective; the same as bound without a head
+    value: Tensor  # about that of the pair at which the relaxation is largest
+    reached: Tensor  # see Estimate
+    narrowed: Tensor  # the mean share by which back-substitution narrowed a range
 
 
-class Bounder:
-    def __init__(self, problem: Problem, witnesses: Witnesses, brancher: Brancher) -> None:
-        self.problem, self.witnesses, self.brancher = problem, witnesses, brancher
-        self._credit, self._narrowed = 0.0, WORTHWHILE
+@dataclass(frozen=True, eq=False)
+class Store(Pack):
+    """Subproblems, one in each slot."""
 
-    def _propagate(self, box: Tensor, which: Tensor, *, root: bool) -> Propagation:
-        problem, layers = self.problem, 0
-        self._credit += 0 if root else self._narrowed / WORTHWHILE + 0.05
-        if self._credit >= 1:
-            layers = len(problem.chain.stages) - (not problem.goals.anchored)
-        found = propagate(
-            problem.chain, problem.space, box, which, substitute=layers, deadline=problem.deadline
+    box: Tensor  # (slots, 6, rows): a Hexagon for each row, rounded outward to the working precision
+    state: Tensor  # (slots, 2, rows): where the children's multipliers start
+    splits: Tensor  # (slots, 3, CANDIDATES): the most promising Splits
+    findings: Tensor  # (slots, 5, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Setting(Pack):
+    """What all subproblems of a search share."""
+
+    chain: Chain
+    fast: Chain  # the same in the working precision
+    region: Region
+    goals: Goals
+    changes: Tensor  # a first bound on each goal's objective
+    tracked: int
+    dual: DualTuning
+    branch: BranchTuning
+
+
+@dataclass(frozen=True, eq=False)
+class Jobs(Pack):
+    """Each member takes a parent's box, makes `levels` splits in it, and bounds that part."""
+
+    parent: Tensor
+    child: Tensor  # a free slot
+    goal: Tensor
+    cutoff: Tensor
+    splits: Tensor  # (batch, 3, levels)
+    halves: Tensor  # bit k says whether split k keeps the upper half
+    worth: Tensor
+    levels: int
+    steps: int
+    passes: int  # the first subproblem of a goal needs several, as its scale is unknown
+    first_substituted: int
+    last_substituted: int
+
+
+def _split(box: Table[Hexagon], count: int, split: Split, upper: Tensor) -> None:
+    """Both halves keep the cut, so together they cover the box wherever it lies."""
+    side = (split.place / count).floor()
+    row = split.place - side * count
+    for position, ranges in enumerate((box.first, box.second, box.delta)):
+        old = ranges.at(row)
+        half = Interval(where(upper, split.cut, old.low), where(upper, old.high, split.cut))
+        ranges.put(row, old.meet(half).where(side == position, old))
+
+
+def _outward(z: Interval, dtype: torch.dtype) -> Interval:
+    """Wide enough to hold z after it is rounded to dtype. An end of exactly zero stays."""
+    if dtype == torch.float64:
+        return z
+    info = torch.finfo(dtype)
+    low, high = z.outward(info.eps)
+    return Interval(where(low == 0, low, low - 2 * info.tiny), where(high == 0, high, high + 2 * info.tiny))
+
+
+def _on_logits(goal: Goal, logits: Table[Hexagon], gamma: float) -> tuple[Tensor, Interval]:
+    """From a box alone, a bound on the objective a − a', and the extent of an anchored goal."""
+    change, highest, lowest = Variable(TINY), Variable(), Variable()
+    for i in rows(goal.logits):
+        z, weight = logits[i], goal.row[i]
+        change.add(z.delta.support(weight) + gamma * weight.abs() * z.delta.magnitude)
+        highest.add(z.first.support(weight))
+        lowest.add(-z.second.support(-weight))
+    extent = Interval(
+        where(goal.anchored, lowest.value, -math.inf), where(goal.anchored, highest.value, math.inf)
+    )
+    return change.value, extent
+
+
+@kernel
+def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
+    """Afterwards a box has lost what cannot exceed the cutoff: its children's bounds hold only above that."""
+    chain, fast, parent, child = setting.chain, setting.fast, jobs.parent[member], jobs.child[member]
+    goal, cutoff = Goal(setting.goals, jobs.goal[member]), jobs.cutoff[member]
+    pairs, box, state = (
+        Pairs(setting.region, goal.question),
+        table(Hexagon, chain.rows),
+        table(Pair, chain.rows, fast.dtype),
+    )
+    for i in rows(chain.everything):
+        box[i], state[i] = record(Hexagon, store.box, parent)[i], record(Pair, store.state, parent)[i]
+    for level in sequence(0, jobs.levels):
+        _split(
+            box, chain.rows, record(Split, jobs.splits, member)[level], (jobs.halves[member] >> level) & 1 > 0
         )
-        if layers:
-            self._credit, self._narrowed = 0.0, found.narrowed()
-        return found
 
-    def bound(
-        self,
-        goal: Tensor,
-        change: Tensor,
-        box: Tensor,
-        state: Tensor,
-        cutoff: Tensor,
-        steps: int,
-        roots: int = 0,
-    ) -> Nodes:
-        """Bound subproblems whose objective is known to be at most `change`.
+    found = Propagation(chain, pairs, box, setting.tracked)
+    found.run(slice(jobs.first_substituted, jobs.last_substituted + 1), lambda row: row >= 0)
+    logits, earlier = box.shifted(chain.logits.start), record(Findings, store.findings, parent)[0]
+    within, extent = _on_logits(goal, logits, chain.gamma)
+    change = Variable(minimum(setting.changes[jobs.goal[member]], earlier.change, within))
+    needed, linear = goal.squash.change_needed(cutoff), Variable()
 
-        Afterwards the boxes lose what cannot exceed cutoff: what is proved of their children holds only
-        above it. The first subproblems of goals need several passes, `roots`, as their scale is unknown.
-        """
-        problem = self.problem
-        chain, goals = problem.chain, problem.goals
-        which, row = goals.question[goal], goals.logit_row(goal)
-        found = self._propagate(box, which, root=roots > 0)
-        logits, empty = box[:, chain.logits], polygon.is_empty(box)
-        change = change.fmin(problem.change_within(logits[:, :, 2], row))
-        needed = goals.change_needed(goal, cutoff)
-        relaxation = Relaxation(chain, problem.space, box, which, row, held=goals.anchored)
-        for _ in range(max(roots, 1)):
-            gap = (change - needed.nan_to_num(neginf=0.0)).abs()
-            solution = optimize(relaxation, problem.fast, state, gap, change.abs(), steps, problem.deadline)
-            linear, cost = relaxation.certify(solution.beta, found.size)
-            change, state = change.minimum(linear), solution.state
-        bound = goals.value(goal, change, logits).masked_fill(empty, -torch.inf)
+    relaxation, cost = Relaxation(fast, pairs, box, state, setting.dual), table(Pair, chain.rows)
+    for i in rows(goal.logits):
+        for own in cost, relaxation.cost:
+            own.shifted(chain.logits.start)[i] = Pair(goal.row[i], -goal.row[i])
+    relaxation.open(held=goal.anchored)
+    for _ in sequence(0, jobs.passes):
+        distance = (change.value - where(needed > -math.inf, needed, 0.0)).abs()
+        relaxation.tune(distance, change.value.abs(), jobs.steps)
+        linear.set(certify(found, cost, relaxation.chord, state))
+        change.set(minimum(change.value, linear.value))
+    result = where(
+        found.overlap.value > 0, -math.inf, minimum(earlier.bound, goal.squash.value(change.value, extent))
+    )
 
-        self.witnesses.follow(state[chain.inputs], goal)
-        _clip(box[:, chain.inputs], cost, linear - needed, chain.gamma)
-        if goals.anchored:
-            self._add_head_gap(relaxation, solution, goal, bound, change)
-            goals.confine(goal, logits, cutoff)
-        splits = self.brancher.choose(
-            box, relaxation.varies, solution.gap, found, cost, farness(change, needed)
-        )
-        return Nodes(goal, bound, change, box, state, *splits)
+    clip(found, cost, linear.value - needed)
+    for _ in only_if(goal.anchored):
+        _blame_the_head(relaxation, goal, result, change.value)
+        for i in rows(goal.logits):
+            logits[i] = goal.squash.confine(logits[i], goal.row[i], extent, cutoff)
+    scores, far = Scores(relaxation, setting.branch), farness(change.value, needed, setting.branch)
+    scores.score_inputs(far)
+    scores.score_neurons(held=goal.anchored)
+    scores.choose(jobs.worth, far, record(Split, store.splits, child))
 
-    def _add_head_gap(
-        self, relaxation: Relaxation, solution: Solution, goal: Tensor, bound: Tensor, change: Tensor
-    ) -> None:
-        """The bound puts the logit where the head is steepest. Splitting its range tests that."""
-        goals, logits, z = self.problem.goals, self.problem.chain.logits, torch.zeros_like(solution.gap)
-        relaxation.scatter(z, solution.z)
-        excess = (bound - goals.reached(goal, z[logits].double())).clamp(min=0)
-        solution.gap.mul_((bound / change).nan_to_num_(0.0, 0.0, 0.0).clamp_(min=0))
-        solution.gap[logits] = (goals.logit_row(goal).abs() * excess / 2)[:, None]
+    for i in rows(chain.everything):
+        record(Hexagon, store.box, child)[i] = Hexagon(*(_outward(z, fast.dtype) for z in box[i]))
+        record(Pair, store.state, child)[i] = state[i]
+    for i in rows(chain.inputs):
+        cost[i] = state[i]
+    pairs.project(cost)
+    narrowed = ratio(found.substitution.shrunk.value, found.substitution.tried.value)
+    findings = Findings(result, change.value, *estimate(fast, goal, cost), minimum(1.0, narrowed))
+    record(Findings, store.findings, child)[0] = findings
 
 
-def _clip(inputs: Tensor, cost: Tensor, slack: Tensor, gamma: float) -> None:
-    """Cut off the values of each input that alone lose more than slack."""
-    reach = (slack.clamp(min=0) / cost.abs()).nan_to_num_(1e200, 1e200)
-    reach.add_(inputs.abs().amax(0), alpha=gamma).mul_(1 + gamma)
-    sign = cost.sign().nan_to_num_(0.0)
-    lower, upper = inputs.clone()
-    inputs[0].clamp_(min=lower.lerp(upper - reach, sign.clamp(min=0)))
-    inputs[1].clamp_(max=upper.lerp(lower + reach, sign.neg().clamp(min=0)))
+def _blame_the_head(relaxation: Relaxation, goal: Goal, result: Tensor, change: Tensor) -> None:
+    """The bound puts the logit where the head is steepest. Splitting its range tests that."""
+    logits, slack = relaxation.fast.logits, relaxation.slack
+    excess = maximum(0.0, result - bound_at(goal, relaxation.values.shifted(logits.start)))
+    steepness = maximum(0.0, ratio(result, change))
+    for i in rows(relaxation.fast.everything):
+        slack[i] = Pair(slack.first[i] * steepness, slack.second[i] * steepness)
+    for i in rows(goal.logits):
+        slack.shifted(logits.start)[i] = goal.row[i].abs() * excess * 0.5

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ..question import Answer, Status, Stop
-from . import budget
-from .ascent import Ascent
+from .guess.hunt import Hunter
 from .problem import Problem
+from .slope_bound import slope_changes
 from .tree import Tree
 from .witnesses import Witnesses
 
@@ -19,25 +19,18 @@ Progress = Callable[[int, int], None]
 """Called with the number of finished questions and their total. In one process, it may raise
 StopIteration to stop the search."""
 
-STARTS, FIRST_STEPS, MOST_STEPS = 32, 12, 80
-PATIENCE, MOST_PATIENCE = 2.0, 40.0
-"""The tree's work for each unit of hunting: after a hunt that gained, and after many that did not."""
-
 
 class Search:
     """`offset` is added to every value before it is compared with the tolerances."""
 
     def __init__(self, problem: Problem, stop: Stop, offset: float = 0.0) -> None:
         self.problem, self.stop, self.offset = problem, stop, offset
-        self.batch = budget.batch_size(problem.chain)
         self.witnesses = Witnesses(problem)
-        self.ascent = Ascent(problem, self.witnesses)
-        self.tree = Tree(problem, self.witnesses, self.batch)
+        self.hunter, self.tree = Hunter(problem, self.witnesses), Tree(problem, self.witnesses)
         self.ceiling = torch.full_like(self.witnesses.lower, torch.inf).masked_fill(problem.still, 0)
-        self.hunts = torch.zeros_like(self.witnesses.lower)
-        self.patience = PATIENCE
+        self._patience, self._next_hunt = problem.tuning.patience, 0.0
         self.stops = [stop.of(question) for question in problem.questions]
-        self.levels = self.hunts.new_tensor([(own.atol, own.prove, own.refute) for own in self.stops]).T
+        self.levels = self.ceiling.new_tensor([(own.atol, own.prove, own.refute) for own in self.stops]).T
 
     def resume(self, known: list[Answer]) -> None:
         self.witnesses.adopt([answer.witness for answer in known])
@@ -58,29 +51,22 @@ class Search:
         done = (lower + offset > self.levels[2]) | (self.ceiling <= enough)
         return (enough - self.problem.charge * 1.001).maximum(least).masked_fill(done, torch.inf)
 
-    def hunt(self, wanted: Tensor) -> float:
-        """Look for better witnesses for those of the wanted questions that have had the fewest hunts.
+    def hunt(self, wanted: Tensor) -> None:
+        """Look for better witnesses, and set how long the tree goes on before the next hunt."""
+        tuning, hunter, before = self.problem.tuning, self.hunter, self.hunter.work
+        gained = hunter.hunt(wanted, self.tree.pool.store.state)
+        self._patience = tuning.patience if gained else min(2 * self._patience, tuning.most_patience)
+        if hunter.hunts[wanted].min() > 0:  # Every question gets a first witness before the tree's turn.
+            self._next_hunt = self.tree.expander.work + self._patience * (hunter.work - before)
 
-        Returns how many batches the tree should get before the next hunt.
-        """
-        waiting, room = int(wanted.sum()), max(2 * self.batch, min(256, 8 * self.batch))
-        # Hunts start small, so that an easy question does not wait for them.
-        rounds = min(int(self.hunts[wanted].min()), 10)
-        starts, steps = STARTS << rounds, min(int(FIRST_STEPS * 1.5**rounds), MOST_STEPS)
-        count = max(1, min(waiting, room // max(4, min(STARTS, 4 * room // waiting))))
-        which = self.hunts.masked_fill(~wanted, torch.inf).topk(count, largest=False).indices
-        before, starts = self.witnesses.lower[which], min(starts, room // count)
-        self.ascent.hunt(which, starts, steps)
-        self.hunts[which] += 1
-        gained = (self.witnesses.lower[which] - before > 0.002 * before.abs()).any()
-        self.patience = PATIENCE if gained else min(2 * self.patience, MOST_PATIENCE)
-        if (self.hunts[wanted] == 0).any():  # Every question gets a first witness before the tree's turn.
-            return 0
-        size = 0.5 + count * starts / (2 * self.batch)
-        return self.patience * steps * (1 + self.problem.space.discrete) / 80 * size
+    def bound_by_slopes(self) -> None:
+        tree, goals = self.tree, self.problem.goals
+        worthwhile = tree.ceiling > self.cutoff()[goals.question]
+        changes = slope_changes(self.problem, worthwhile, self.stop.budget.share(0.4))
+        tree.ceiling = tree.ceiling.fmin(goals.squash(slice(None)).value(changes))
 
     def run(self, progress: Progress | None = None) -> list[Answer]:
-        wait = 0.0
+        self.bound_by_slopes()
         while True:
             cutoff = self.cutoff()
             counts = self.tree.prune(cutoff)
@@ -90,11 +76,20 @@ class Search:
             except StopIteration:
                 return self.answers(Status.INTERRUPTED, counts)
             if not len(self.tree.pool) or self.stop.budget.spent:
-                return self.answers(Status.TIMEOUT, counts)
-            if wait <= 0:
-                wait = self.hunt(counts > 0)
-            else:
-                wait -= self.tree.grow(cutoff, counts)
+                return self.answers(
+                    Status.INTERRUPTED if self.stop.budget.interrupted else Status.TIMEOUT, counts
+                )
+            hunting = self.tree.expander.work >= self._next_hunt and self.hunter.room > 1
+            try:
+                if hunting:
+                    self.hunt(counts > 0)
+                else:
+                    self.tree.grow(cutoff, counts)
+            except torch.OutOfMemoryError:
+                if hunting:
+                    self.hunter.room //= 2
+                else:
+                    self.tree.shrink()
 
     def answers(self, unfinished: Status, counts: Tensor) -> list[Answer]:
         """`unfinished` is the status of a question that is not closed and has subproblems left."""

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..activations import KINK, curve
 from ..domain import Domain
-from ..network import TINY, UNIT, Network, activate
+from ..network import TINY, UNIT, Network
 from ..question import Answer, Question, Status, Stop
 from .witnesses import proved_change
 
@@ -17,7 +18,7 @@ OPERATIONS_PER_SECOND = 4e9
 """A cautious rate for one core, counted as in `worthwhile`."""
 
 
-class Axis(NamedTuple):
+class Choice(NamedTuple):
     """An input, or a one-hot group, and the values that it takes."""
 
     columns: list[int]
@@ -30,7 +31,7 @@ def worthwhile(network: Network, domain: Domain, questions: Sequence[Question], 
     exact = (domain.lower.to(network.dtype) == domain.lower) & (size * torch.finfo(network.dtype).eps <= 1)
     if not (exact & ((width == 0) | (domain.integer & (domain.step >= width)))).all():
         return False
-    if any(question.signed and question.ordered for question in questions):
+    if any((question.signed and question.ordered) or question.within is not None for question in questions):
         return False
     counts = width + 1
     if any(len(group.columns) ** 2 > BLOCK for group in domain.one_hot.values()):
@@ -79,7 +80,7 @@ def solve(
     ], sharp
 
 
-def _axes(domain: Domain) -> list[Axis]:
+def _axes(domain: Domain) -> list[Choice]:
     lower, upper, axes = domain.lower.tolist(), domain.upper.tolist(), []
     for group in domain.one_hot.values():
         columns = list(group.columns)
@@ -87,13 +88,13 @@ def _axes(domain: Domain) -> list[Axis]:
         allowed = [
             x for x in choices if all(lower[i] <= v <= upper[i] for i, v in zip(columns, x, strict=True))
         ]
-        axes.append(Axis(columns, allowed))
+        axes.append(Choice(columns, allowed))
     for i in sorted(set(range(len(domain))).difference(*(axis.columns for axis in axes))):
-        axes.append(Axis([i], [[lower[i] + k] for k in range(int(upper[i] - lower[i]) + 1)]))
+        axes.append(Choice([i], [[lower[i] + k] for k in range(int(upper[i] - lower[i]) + 1)]))
     return axes
 
 
-def _values(network: Network, axes: list[Axis], outputs: Tensor) -> Tensor:
+def _values(network: Network, axes: list[Choice], outputs: Tensor) -> Tensor:
     """(rows, points): the outputs on the whole grid, the last axis running fastest."""
     first, widest = network.layers[0], max(len(layer.bias) for layer in network.layers)
     # The first layer is a sum of one term for each axis: a block of the grid plus an offset for each block.
@@ -108,14 +109,14 @@ def _values(network: Network, axes: list[Axis], outputs: Tensor) -> Tensor:
     for part in offsets.split(max(1, BLOCK // (widest * block.shape[1])), 1):
         z = (part[:, :, None] + block[:, None]).flatten(1)
         for layer, after in zip(network.layers, network.layers[1:], strict=False):
-            h = activate(z, layer.slope[:, None]) if layer.slope.any() else z.clamp_(min=0)
+            h = layer.activate(z.T).T if layer.curves or layer.slope.any() else z.clamp_(min=0)
             z = torch.addmm(after.bias[:, None], after.weight, h)
         results.append(outputs @ (network.head(z.T).T if network.head else z))
     return torch.cat(results, 1)
 
 
 def _answer(
-    network: Network, axes: list[Axis], question: Question, outputs: Tensor, table: Tensor
+    network: Network, axes: list[Choice], question: Question, outputs: Tensor, table: Tensor
 ) -> tuple[float, list[list[float]], Tensor]:
     """The question's value as computed, a pair that reaches it, and the output row with its sign."""
     moves = [axis.columns[0] in question.columns for axis in axes]
@@ -130,7 +131,7 @@ def _answer(
     if question.fill is None:
         pinned, changes = [], highest - lowest
     else:
-        pinned = [Axis(list(question.columns), [question.fill.tolist()])]
+        pinned = [Choice(list(question.columns), [question.fill.tolist()])]
         filled = _values(network, pinned + kept, outputs).flatten()
         changes = highest - filled if question.signed else torch.cat([highest - filled, filled - lowest])
     best = int(changes.argmax())
@@ -142,11 +143,11 @@ def _answer(
     return float(changes[best]), [x, other], -outputs[row] if falls else outputs[row]
 
 
-def _count(axes: list[Axis]) -> int:
+def _count(axes: list[Choice]) -> int:
     return math.prod(len(axis.values) for axis in axes)
 
 
-def _point(axes: list[Axis], position: int) -> list[float]:
+def _point(axes: list[Choice], position: int) -> list[float]:
     point: dict[int, float] = {}
     for columns, values in reversed(axes):
         position, index = divmod(position, len(values))
@@ -161,10 +162,18 @@ def _rounding(network: Network, domain: Domain, questions: Sequence[Question]) -
         if question.fill is not None:
             size[list(question.columns)] = size[list(question.columns)].maximum(question.fill.abs().to(size))
     size, relative = size.to(network.device), 2 * UNIT * (network.n_outputs + 4)
+    error = torch.zeros_like(size)
     for layer in network.layers:
-        size = (layer.weight.abs() @ size + layer.bias.abs()) * layer.slope.abs().clamp(min=1)
-        relative += 2 * UNIT * (layer.weight.shape[1] + 4)
-    error = size * relative + TINY
+        reach = layer.weight.abs() @ size + layer.bias.abs()
+        error = layer.weight.abs() @ error + 2 * UNIT * (layer.weight.shape[1] + 4) * reach
+        reach = reach + 2 * error
+        size = layer.post_interval(-reach, reach).magnitude
+        noise = torch.where(
+            layer.kinds == KINK, 2 * UNIT * size, curve.ERROR * (size + 1 + layer.slope.abs())
+        )
+        error = error * layer.steepness(-reach, reach) + noise
+        size = size + error
+    error = error + size * relative + TINY
     if head := network.head:
         squash = error.max() + relative + 16 * UNIT * sum(head.weight.shape)
         return squash * head.weight.abs().sum(1) + relative * head.bias.abs()

@@ -1,25 +1,24 @@
-"""Turning subproblems into their bounded children.
-
-Each method returns a batch and which of its members to keep; together those cover the parents.
-"""
+"""Turning entries of the pool into their bounded children."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from . import polygon
-from .bounding import Bounder
-from .branch import CANDIDATES, Brancher, farness
-from .pool import Nodes, Pool
+from .bounding import Findings, Jobs, Setting, bound
+from .capacity import SETUP_STEPS
+from .goals import ANCHORED
+from .guess.branch import CANDIDATES, PseudoCosts, Split, farness
+from .pool import Pool
 from .problem import Problem
-from .witnesses import Witnesses
 
-INPUT_STEPS, NEURON_STEPS = 10, 16
-"""Dual steps after a split. A neuron's split only counts once its multiplier has grown."""
-MOST_LEVELS = 3
-STUCK, MOST_EFFORT = 0.2, 12
-"""While more than this share of children improve on nothing, the steps multiply, up to this factor."""
+
+class Children(NamedTuple):
+    goal: Tensor
+    slot: Tensor
+    findings: Findings
+    chosen: Tensor | None  # which of them replace their parents, if not all
 
 
 class Expander:
@@ -29,77 +28,118 @@ class Expander:
     several are tried and the best is kept (strong branching), which makes a large tree much smaller.
     """
 
-    def __init__(self, problem: Problem, witnesses: Witnesses, batch: int) -> None:
-        self.problem, self.batch, self.brancher = problem, batch, Brancher(problem)
-        self.bounder = Bounder(problem, witnesses, self.brancher)
-        self.hasty, self.effort = True, 1.0
+    def __init__(self, problem: Problem, pool: Pool, changes: Tensor, batch: int) -> None:
+        self.problem, self.pool, self.batch, self.tuning = problem, pool, batch, (tuning := problem.tuning)
+        parts = problem.chain, problem.fast, problem.region, problem.goals
+        self.setting = Setting(*parts, changes, problem.tracked, tuning.dual, tuning.branch)
+        self.costs = PseudoCosts(problem.fast, tuning.branch)
+        self.hasty, self.effort, self.work = True, 1.0, 0.0
+        self._credit, self._narrowed = 0.0, tuning.worthwhile
 
-    def roots(self, goal: Tensor, change: Tensor, cutoff: Tensor) -> tuple[Nodes, Tensor]:
-        problem, which = self.problem, self.problem.goals.question[goal]
-        state = problem.fast.slope.new_zeros(problem.chain.rows, 2, len(goal))
-        state[problem.chain.inputs] = problem.space.lower.lerp(problem.space.upper, 0.5)[:, None]
-        passes = 3 if len(problem.goals) <= 8 * self.batch else 1
-        nodes = self.bounder.bound(
-            goal, change, problem.box(which), state, cutoff[which], NEURON_STEPS, passes
+    def _bound(
+        self,
+        entries: Tensor,
+        cutoff: Tensor,
+        splits: Tensor,
+        halves: Tensor,
+        steps: int,
+        passes: int,
+        substitute: bool,
+    ) -> Children:
+        """`splits` is (batch, 3, levels), and `cutoff` has a value for each member."""
+        problem, pool = self.problem, self.pool
+        goal, child = pool.goal[entries], pool.take_slots(len(entries))
+        first = 1 if problem.region.groups.count else 2
+        last = (problem.chain.depth - (problem.goals.head != ANCHORED)) * substitute
+        jobs = Jobs(
+            pool.slot[entries],
+            child,
+            goal,
+            cutoff,
+            splits,
+            halves,
+            self.costs.worth,
+            splits.shape[2],
+            steps,
+            passes,
+            first,
+            last,
         )
-        return nodes, torch.arange(len(goal), device=goal.device)
+        bound(problem.workers, len(entries), self.setting, pool.store, jobs)
+        self.work += len(entries) * (steps * passes + SETUP_STEPS)
+        return Children(goal, child, Findings(*pool.store.findings[child, :, 0].T), None)
 
-    def children(self, pool: Pool, entries: Tensor, cutoff: Tensor) -> tuple[Nodes, Tensor]:
+    def roots(self, entries: Tensor, cutoff: Tensor) -> Children:
+        problem = self.problem
+        passes = 3 if len(problem.goals) <= 8 * self.batch else 1
+        cutoff = cutoff[problem.goals.question[self.pool.goal[entries]]]
+        nothing, own_boxes = cutoff.new_zeros(len(entries), 3, 0), len(problem.region.boxes) > 1
+        return self._bound(
+            entries, cutoff, nothing, entries, int(self.tuning.neuron_steps), passes, own_boxes
+        )
+
+    def children(self, entries: Tensor, cutoff: Tensor) -> Children:
         spare = self.batch // (4 * len(entries))
+        cutoff = cutoff[self.problem.goals.question[self.pool.goal[entries]]]
         if self.hasty and spare >= 4:
-            return self._several_levels(pool, entries, cutoff, min(int(math.log2(spare)), MOST_LEVELS))
-        return self._best_of(pool, entries, cutoff, 1 if self.hasty else max(1, min(spare, CANDIDATES)))
+            return self._several_levels(entries, cutoff, min(int(math.log2(spare)), self.tuning.most_levels))
+        return self._best_of(entries, cutoff, 1 if self.hasty else max(1, min(spare, CANDIDATES)))
 
-    def _bound(self, parents: Nodes, choice: Tensor, cutoff: Tensor) -> Nodes:
-        """Bound parents whose boxes have been split. Close to the cutoff, precision pays."""
-        close = parents.bound - cutoff < 0.05 * parents.bound.abs()
-        on_inputs = choice < 3 * self.problem.chain.n
-        usual = NEURON_STEPS + (INPUT_STEPS - NEURON_STEPS) * on_inputs.double().mean()
-        steps = int(usual * (1 + close.double().mean()) * self.effort)
-        nodes = self.bounder.bound(parents.goal, parents.change, parents.box, parents.state, cutoff, steps)
+    def _candidates(self, entries: Tensor, count: int) -> Tensor:
+        """(entries, 3, count), with the best split in place of those that are not possible."""
+        splits = self.pool.store.splits[self.pool.slot[entries], :, :count]
+        return splits if count == 1 else splits.where(splits[:, 2:] >= 0, splits[:, :, :1])
+
+    def _bound_parts(self, entries: Tensor, cutoff: Tensor, splits: Tensor, halves: Tensor) -> Children:
+        """Close to the cutoff, precision pays."""
+        tuning, before = self.tuning, self.pool.bound[entries]
+        close = float((before - cutoff < 0.05 * before.abs()).double().mean())
+        on_inputs = float(self.costs.on_input[splits[:, 0].long()].double().mean())
+        usual = tuning.neuron_steps + (tuning.input_steps - tuning.neuron_steps) * on_inputs
+        self._credit += self._narrowed / tuning.worthwhile + 0.05
+        substitute, steps = self._credit >= 1, int(usual * (1 + close) * self.effort)
+        children = self._bound(entries, cutoff, splits, halves, steps, 1, substitute)
+        if substitute:
+            self._credit, self._narrowed = 0.0, float(children.findings.narrowed.mean())
         # Children that do no better than their parents only double the tree. They need more steps.
-        stuck = float((nodes.bound >= parents.bound).double().mean())
-        self.effort = min(max(self.effort * 4 ** (stuck - STUCK), 1), MOST_EFFORT)
-        return nodes._replace(bound=nodes.bound.fmin(parents.bound))
+        stuck = float((children.findings.bound >= before).double().mean())
+        self.effort = min(max(self.effort * 4 ** (stuck - tuning.stuck), 1), tuning.most_effort)
+        return children
 
-    def _several_levels(
-        self, pool: Pool, entries: Tensor, cutoff: Tensor, levels: int
-    ) -> tuple[Nodes, Tensor]:
-        parents = pool.read(entries.repeat(1 << levels))
-        members = torch.arange(len(parents.goal), device=entries.device)
-        for level in range(levels):
-            choice = parents.choice[level * (parents.promise[level] >= 0), members]
-            self.brancher.split(parents.box, choice, members // len(entries) >> level & 1 > 0)
-        cutoff = cutoff[self.problem.goals.question[parents.goal]]
-        return self._bound(parents, parents.choice[:levels], cutoff), members
+    def _several_levels(self, entries: Tensor, cutoff: Tensor, levels: int) -> Children:
+        parts, splits = 1 << levels, self._candidates(entries, levels)
+        halves = torch.arange(parts, device=entries.device).repeat(len(entries))
+        entries, cutoff, splits = (x.repeat_interleave(parts, 0) for x in (entries, cutoff, splits))
+        return self._bound_parts(entries, cutoff, splits, halves)
 
-    def _best_of(self, pool: Pool, entries: Tensor, cutoff: Tensor, tries: int) -> tuple[Nodes, Tensor]:
-        """The batch is laid out as (2 halves, tries, parents)."""
-        count, half = len(entries), tries * len(entries)
-        parents = pool.read(entries.repeat(2 * tries))
-        members = torch.arange(2 * half, device=entries.device)
-        rank = members // count % tries
-        rank *= parents.promise[rank, members] >= 0
-        choice, promise = parents.choice[rank, members], parents.promise[rank, members]
-        self.brancher.split(parents.box, choice, members >= half)
-        cutoff = cutoff[self.problem.goals.question[parents.goal]]
-        nodes = self._bound(parents, choice, cutoff)
+    def _best_of(self, entries: Tensor, cutoff: Tensor, tries: int) -> Children:
+        """The batch is laid out as (parents, tries, 2 halves)."""
+        layout, splits = (len(entries), tries, 2), self._candidates(entries, tries)
+        members = torch.arange(math.prod(layout), device=entries.device)
+        parent = members // (2 * tries)
+        own = splits[parent, :, members // 2 % tries, None]
+        children = self._bound_parts(entries[parent], cutoff[parent], own, members)
 
-        distance = parents.bound - cutoff
-        gains = ((parents.bound - nodes.bound) / distance).nan_to_num_(0.0).clamp_(0, 1).view(2, half)
-        gain = gains.mean(0).lerp((gains + 1e-4).prod(0).sqrt(), 0.5)
-        self.brancher.learn(choice[:half], (promise / distance)[:half], gain)
-        merit = gain * self.brancher.bonus(choice, farness(parents.bound, cutoff))[:half]
-        best = merit.view(tries, count).argmax(0) * count + members[:count]
-        if tries > 1:
-            _pool_findings(nodes, nodes.bound <= cutoff, (2, tries, count))
-        return nodes, torch.cat([best, best + half])
+        place, _, promise = Split(*splits.unbind(1))
+        before, after = self.pool.bound[entries, None], children.findings.bound.view(layout)
+        distance = before - cutoff[:, None]
+        gains = ((before[..., None] - after) / distance[..., None]).nan_to_num_(0.0).clamp_(0, 1)
+        gain = gains.mean(2).lerp((gains + 1e-4).prod(2).sqrt(), 0.5)
+        self.costs.learn(place.flatten().long(), (promise / distance).flatten(), gain.flatten())
+        if tries == 1:
+            return children
+        bonus = self.tuning.branch.input_bonus * farness(before, cutoff[:, None], self.tuning.branch)
+        best = torch.where(self.costs.on_input[place.long()], gain * bonus, gain).argmax(1)
+        self._share_findings(children.slot.view(layout), after, cutoff)
+        return children._replace(chosen=members // 2 % tries == best[parent])
 
-
-def _pool_findings(nodes: Nodes, pruned: Tensor, layout: tuple[int, int, int]) -> None:
-    """Every tried split covers all that matters of its parent, so what it shows holds for the others."""
-    boxes, away = nodes.box.unflatten(3, layout), torch.where(pruned, torch.inf, 0.0).view(layout)
-    hull = torch.stack([(boxes[0] + away).amin(2).amax(2), (boxes[1] - away).amax(2).amin(2)])
-    polygon.intersect(boxes, hull[:, :, :, None, None])
-    bounds = nodes.bound.view(layout)
-    bounds.clamp_(max=bounds.amax(0).amin(0))
+    def _share_findings(self, slots: Tensor, bounds: Tensor, cutoff: Tensor) -> None:
+        """Every tried split covers all that matters of its parent, so what it shows holds for the others."""
+        store = self.pool.store
+        signs = store.box.new_tensor([-1.0, 1.0] * 3)[:, None]
+        ends = store.box[slots] * signs
+        pruned = (bounds <= cutoff[:, None, None])[..., None, None]
+        hull = ends.masked_fill(pruned, -torch.inf).amax(2, keepdim=True).amin(1, keepdim=True)
+        store.box[slots] = ends.minimum(hull) * signs
+        bounds.clamp_(max=bounds.amax(2, keepdim=True).amin(1, keepdim=True))
+        store.findings[slots, 0, 0] = bounds

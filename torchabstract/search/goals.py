@@ -1,131 +1,134 @@
-"""A question as several linear objectives on the logits, and what a bound on one says of the output."""
+"""A question as several linear objectives on the logits."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..activations import UNIT
 from ..errors import ArgumentError
-from ..network import UNIT, Head, Network
+from ..lanes import Pack, Variable, record, rows, table
+from ..network import Head, Network
 from ..question import Question
+from .proof.heads import Squash
 
 MAX_GOALS = 4_000_000
-MAX_ROW_ENTRIES = 30_000_000
+MAX_ROW_ENTRIES = 40_000_000
+FEW_CLASSES = 16
+NO_HEAD, ANCHORED, SOFTMAX = range(3)
 
 
-class Goals:
+class Objectives(NamedTuple):
+    output_rows: Tensor
+    logit_rows: Tensor
+    scales: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Goals(Pack):
     """Goal g maximises logit_row·(logits − logits') for `question[g]`; the worst goal bounds the question.
 
-    Under a head, the output moves by at most scale·(σ(a) − σ(a')) with a = gain·logit_row·logits. That is
-    exact for one sigmoid or tanh. For a softmax the rows are the margins between two classes.
+    Under a sigmoid or tanh each goal is *anchored* to one logit, and `Squash` is exact for it. For a softmax,
+    |Δp| ≤ tanh(max |δ_k − δ_j| / 4), and the rows are margins between classes.
     """
 
-    def __init__(self, network: Network, questions: Sequence[Question]) -> None:
-        self.head, device = network.head, network.device
-        self.gain = 2.0 if self.head and self.head.kind == "tanh" else 1.0
-        self.anchored = self.head is not None and self.head.kind != "softmax"  # one logit a goal
-        tables: list[tuple[Tensor, Tensor, Tensor]] = []
+    question: Tensor  # for each goal
+    objective: Tensor  # for each goal, its line in the next four
+    output_rows: Tensor
+    logit_rows: Tensor
+    scales: Tensor
+    weights: Tensor  # the output row, on the squashed logits
+    first: Tensor  # for each question
+    counts: Tensor
+    logits: int
+    head: int
+    gain: float
+    exact: int  # whether the bounds can meet the witnesses: no output row mixes several squashed logits
+
+    @classmethod
+    def of(cls, network: Network, questions: Sequence[Question]) -> "Goals":
+        head, device = network.head, network.device
+        tables: list[Objectives] = []
         spans: dict[tuple[int, bool], tuple[int, int]] = {}
-        chosen = []
+        chosen, total = [], 0
         for question in questions:
             key = (id(question.outputs), question.two_sided)
             if key not in spans:
-                rows = question.outputs.to(device, torch.float64)
-                start = sum(len(table[0]) for table in tables)
-                tables.append(
-                    _objectives(self.head, torch.cat([rows, -rows]) if question.two_sided else rows)
-                )
-                spans[key] = (start, len(tables[-1][0]))
+                own = question.outputs.to(device, torch.float64)
+                tables.append(_objectives(head, torch.cat([own, -own]) if question.two_sided else own))
+                spans[key] = (total, len(tables[-1].scales))
+                total += len(tables[-1].scales)
             chosen.append(spans[key])
         _limit(sum(count for _, count in chosen), MAX_GOALS)
-        starts, self.counts = torch.tensor(chosen, device=device).T
-        self.question = torch.repeat_interleave(self.counts)
-        self.first = self.counts.cumsum(0) - self.counts
-        self.objective = (
-            torch.arange(len(self.question), device=device) + (starts - self.first)[self.question]
-        )
-        self.output_rows, self.logit_rows, self.scales = (
-            torch.cat(part) for part in zip(*tables, strict=True)
-        )
-
-        # Whether the bounds can meet the witnesses: no output row mixes several squashed logits.
-        mixed = self.head and ((self.output_rows @ self.head.weight != 0).sum(1) > 1).any()
-        self.exact = not self.head or (self.anchored and not mixed)
+        starts, counts = torch.tensor(chosen, device=device).T
+        question_, first = torch.repeat_interleave(counts), counts.cumsum(0) - counts
+        objective = torch.arange(len(question_), device=device) + (starts - first)[question_]
+        output_rows, logit_rows, scales = (torch.cat(part) for part in zip(*tables, strict=True))
+        weights = output_rows @ head.weight if head else logit_rows
+        kind = NO_HEAD if not head else SOFTMAX if head.kind == "softmax" else ANCHORED
+        exact = not head or (kind == ANCHORED and bool(((weights != 0).sum(1) <= 1).all()))
+        gain = 2.0 if head and head.kind == "tanh" else 1.0
+        lines = output_rows, logit_rows, scales, weights
+        return cls(question_, objective, *lines, first, counts, logit_rows.shape[1], kind, gain, int(exact))
 
     def __len__(self) -> int:
         return len(self.question)
 
-    def logit_row(self, goal: Tensor) -> Tensor:
-        return self.logit_rows[self.objective[goal]].T
+    def squash(self, goal: Tensor | slice) -> Squash:
+        return Squash(self.head != NO_HEAD, self.gain, self.scales[self.objective[goal]])
 
-    def output_row(self, goal: Tensor) -> Tensor:
-        return self.output_rows[self.objective[goal]].T
+    def worst(self, values: Tensor, goal: Tensor | slice = slice(None)) -> Tensor:
+        """For each question, the largest of its goals' values."""
+        nothing = values.new_full((len(self.first),), -torch.inf)
+        return nothing.scatter_reduce_(0, self.question[goal], values, "amax")
 
-    def value(self, goal: Tensor, change: Tensor, logits: Tensor | None = None) -> Tensor:
-        """A bound on the output's change from one on the objective and, if given, a box for the logits."""
-        if not self.head:
-            return change
-        change = change.clamp(min=0)
-        start = -change / 2
-        if self.anchored and logits is not None:
-            lowest, highest = _extent(logits, self.logit_row(goal))
-            change = change.minimum(highest - lowest).clamp(min=0)
-            start = (-change / 2).clamp(lowest, highest - change)
-        rise = (self.gain * (start + change)).sigmoid() - (self.gain * start).sigmoid()
-        return ((rise + 64 * UNIT).nan_to_num(1.0) * self.scales[self.objective[goal]]).clamp(min=0)
 
-    def change_needed(self, goal: Tensor, value: Tensor) -> Tensor:
-        """Where the objective is at most this, the output changes by at most value."""
-        if not self.head:
-            return value
-        share = (value / self.scales[self.objective[goal]] - 64 * UNIT).nan_to_num(0.0)
-        return torch.where(
-            share >= 0, share.clamp(max=1 - 1e-9).atanh() * ((4 - 1e-6) / self.gain), -torch.inf
+class Goal:
+    """Inside a kernel, each lane's goal. Its tables count the logits from 0."""
+
+    def __init__(self, goals: Goals, goal: Tensor) -> None:
+        self.question, self.squash, self.logits = (
+            goals.question[goal],
+            goals.squash(goal),
+            slice(0, goals.logits),
         )
-
-    def confine(self, goal: Tensor, logits: Tensor, value: Tensor) -> None:
-        """Cut from a box of logits the saturated ends, where the output cannot change by more than value."""
-        row = self.logit_row(goal)
-        lowest, highest = _extent(logits, row)
-        share = (value / self.scales[self.objective[goal]] - 1e-12).nan_to_num(-1.0)
-        # a must reach the first of these, and −a' the second.
-        levels = share + (self.gain * torch.stack([lowest, -highest])).sigmoid()
-        least = levels.clamp(0, 1 - 1e-12).logit() / self.gain - 1e-9
-        signs = torch.stack([row, -row], 1)
-        logits[0, :, :2].clamp_(min=torch.where(signs > 0, least, -torch.inf))
-        logits[1, :, :2].clamp_(max=torch.where(signs < 0, -least, torch.inf))
-
-    def reached(self, goal: Tensor, logits: Tensor) -> Tensor:
-        """The value at points (m, 2, batch), below which this goal's bound can never fall."""
-        both = (logits * self.logit_row(goal)[:, None]).sum(0)
-        return self.value(goal, both[0] - both[1], torch.stack([logits, logits]))
+        self.head, self.anchored = goals.head, goals.head == ANCHORED
+        self.row, self.weights, size = table(Tensor, goals.logits), table(Tensor, goals.logits), Variable()
+        for i in rows(self.logits):
+            self.row[i] = record(Tensor, goals.logit_rows, goals.objective[goal])[i]
+            self.weights[i] = record(Tensor, goals.weights, goals.objective[goal])[i]
+            size.raise_to(self.weights[i].abs())
+        self.size = size.value
 
 
-def _extent(logits: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
-    """The least a' and the greatest a over a box, for rows with a single entry of ±1."""
-    ends = logits[:, :, :2] * row[:, None]
-    return ends.amin(0).sum(0)[1], ends.amax(0).sum(0)[0]
-
-
-def _objectives(head: Head | None, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The output row, logit row and scale of each objective."""
+def _objectives(head: Head | None, outputs: Tensor) -> Objectives:
     if not head:
-        return rows, rows, torch.ones_like(rows[:, 0])
-    weights = rows @ head.weight
-    rounding = 8 * UNIT * sum(head.weight.shape) * (rows.abs() @ head.weight.abs()).sum(1)
-    unit = torch.eye(weights.shape[1], dtype=rows.dtype, device=rows.device)
-    if head.kind == "softmax":
-        _limit(len(rows) * unit.numel(), MAX_ROW_ENTRIES)
-        above = weights[:, :, None] > weights[:, None]
-        above[:, 0, 0] = ~above.flatten(1).any(1)  # a constant row still needs a goal
-        _limit(int(above.sum()) * len(unit), MAX_ROW_ENTRIES)
-        row, high, low = above.nonzero().T
-        return rows[row], unit[high] - unit[low], (weights.amax(1) - weights.amin(1) + rounding)[row]
-    used = weights != 0
-    used[:, 0] |= ~used.any(1)
-    row, logit = used.nonzero().T
-    scale = (weights.abs().sum(1) + rounding) * (2 if head.kind == "tanh" else 1)
-    return rows[row], unit[logit] * weights[row, logit, None].sign(), scale[row]
+        return Objectives(outputs, outputs, torch.ones_like(outputs[:, 0]))
+    weights = outputs @ head.weight
+    rounding = 8 * UNIT * sum(head.weight.shape) * (outputs.abs() @ head.weight.abs()).sum(1)
+    classes = weights.shape[1]
+    _limit(classes * classes, MAX_ROW_ENTRIES)
+    unit = torch.eye(classes, dtype=outputs.dtype, device=outputs.device)
+    if head.kind != "softmax":
+        used = weights != 0
+        used[:, 0] |= ~used.any(1)
+        _limit(int(used.sum()) * classes, MAX_ROW_ENTRIES)
+        row, logit = used.nonzero().T
+        scale = (weights.abs().sum(1) + rounding) * (2 if head.kind == "tanh" else 1)
+        return Objectives(outputs[row], unit[logit] * weights[row, logit, None].sign(), scale[row])
+    scale = weights.amax(1) - weights.amin(1) + rounding
+    if classes > FEW_CLASSES:
+        # For any one linear form m, δ_k − δ_j ≤ 2·max |δ_k − m(δ)|. Here m is about the mean, in exact
+        # numbers.
+        away = 2 * (unit - round(2**30 / classes) / 2**30)
+        row = torch.cat([weights.argmax(0), weights.argmin(0)])
+        return Objectives(outputs[row], torch.cat([away, -away]), scale.max().expand(2 * classes))
+    above = weights[:, :, None] > weights[:, None]
+    above[:, 0, 0] = ~above.flatten(1).any(1)  # a constant row still needs a goal
+    row, high, low = above.nonzero().T
+    return Objectives(outputs[row], unit[high] - unit[low], scale[row])
 
 
 def _limit(count: int, most: int) -> None:

@@ -1,36 +1,49 @@
 """The open subproblems, in a capped amount of memory."""
 
-from typing import NamedTuple
+from dataclasses import fields
 
 import torch
 from torch import Tensor
 
+from ..activations import Interval
+from .bounding import Findings, Store
+from .guess.branch import CANDIDATES, Split
 
-class Nodes(NamedTuple):
-    """A batch of subproblems. The batch is the last axis of every field."""
-
-    goal: Tensor
-    bound: Tensor  # on the output's change
-    change: Tensor  # on the goal's linear objective; the same as bound without a head
-    box: Tensor
-    state: Tensor  # where the children's multipliers start
-    choice: Tensor  # (k, batch): the most promising splits, as 3·row + column of the box
-    promise: Tensor  # (k, batch): their raw scores, negative for a split that is not possible
+ROOT = 0
+"""The slot of the box that holds every question's pairs."""
 
 
 class Pool:
-    """Entry i has goal[i] and bound[i]; its other fields are in row slot[i] of the store.
+    """Entry i has goal[i] and bound[i]; the rest of it is in slot[i] of the store.
 
-    A goal that has not been looked at yet has slot −1 and takes no room.
+    A goal that has not been looked at yet has the slot ROOT and takes no room.
     """
 
-    def __init__(self, bounds: Tensor, memory: int) -> None:
-        self.bound, self._memory = bounds.clone(), memory
-        self.goal = torch.arange(len(bounds), device=bounds.device)
-        self.slot = torch.full_like(self.goal, -1)
-        self._store: list[Tensor] = []
-        self._free, self._used = self.goal[:0], 0
-        self.capacity = memory
+    def __init__(self, root: Tensor, inputs: int, dtype: torch.dtype, memory: int) -> None:
+        low, high = (
+            Interval(root[::2], root[1::2])
+            .outward(2 * torch.finfo(dtype).eps)
+            .widened(torch.finfo(dtype).tiny)
+        )
+        state = torch.zeros_like(root[:2], dtype=dtype)
+        state[:, :inputs] = (low[:2, :inputs] + high[:2, :inputs]) / 2
+        self.store = Store(
+            torch.stack([low, high], 1).view(1, *root.shape).to(dtype),
+            state[None],
+            root.new_zeros(1, len(Split._fields), CANDIDATES),
+            root.new_full((1, len(Findings._fields), 1), torch.inf),
+        )
+        self.capacity = memory // sum(part.nbytes for part in self._parts())
+        self.restart(root[0, :0])
+
+    def _parts(self) -> list[Tensor]:
+        return [getattr(self.store, field.name) for field in fields(self.store)]
+
+    def restart(self, bounds: Tensor) -> None:
+        """Leave one entry for each goal."""
+        self.bound, self.goal = bounds, torch.arange(len(bounds), device=bounds.device)
+        self.slot = torch.full_like(self.goal, ROOT)
+        self._free, self._used = self.goal[:0], 1
 
     def __len__(self) -> int:
         return len(self.goal)
@@ -39,43 +52,43 @@ class Pool:
     def room(self) -> int:
         return self.capacity - self._used + len(self._free)
 
-    def _reserve(self, nodes: Nodes, count: int) -> None:
-        if not self._store:
-            self.capacity = self._memory // sum(
-                field[..., 0].numel() * field.element_size() for field in nodes
-            )
-        if self._store and count <= len(self._store[0]):
+    def _reserve(self, count: int) -> None:
+        """Growing eightfold keeps a small search small, and the copy a small part of the cap."""
+        if count <= len(self.store.box):
             return
-        # Growing eightfold keeps a small search small, and the copy a small part of the cap.
         size = max(self.capacity, count)
-        while size // 8 >= max(count, 1024):
+        while size // 8 >= count:
             size //= 8
-        old, self._store = self._store, [field.new_empty(size, *field.shape[:-1]) for field in nodes]
-        for store, earlier in zip(self._store, old, strict=False):
-            store[: len(earlier)] = earlier
+        try:
+            larger = [part.new_empty(size, *part.shape[1:]) for part in self._parts()]
+        except torch.OutOfMemoryError:
+            self.capacity = max(size // 2, len(self.store.box))
+            raise
+        for new, old in zip(larger, self._parts(), strict=True):
+            new[: self._used] = old[: self._used]
+        self.store = Store(*larger)
 
-    def push(self, nodes: Nodes, keep: Tensor) -> None:
-        """Add the members `keep` of a batch. Earlier entries keep their numbers."""
-        reused = min(len(keep), len(self._free))
-        fresh = torch.arange(self._used, self._used + len(keep) - reused, device=keep.device)
-        slots = torch.cat([self._free[:reused], fresh])
-        self._free, self._used = self._free[reused:], self._used + len(fresh)
-        self._reserve(nodes, self._used)
-        for store, field in zip(self._store, nodes, strict=True):
-            rows = field.reshape(-1, field.shape[-1]).T.index_select(0, keep)
-            store.view(len(store), -1).index_copy_(0, slots, rows)
-        self.goal = torch.cat([self.goal, nodes.goal[keep]])
-        self.bound = torch.cat([self.bound, nodes.bound[keep]])
-        self.slot = torch.cat([self.slot, slots])
+    def take_slots(self, count: int) -> Tensor:
+        slots, missing = self._free[:count], count - len(self._free)
+        if missing > 0:
+            self._reserve(self._used + missing)
+            slots = torch.cat([slots, torch.arange(self._used, self._used + missing, device=slots.device)])
+            self._used += missing
+        self._free = self._free[count:]
+        return slots
 
-    def read(self, entries: Tensor) -> Nodes:
-        slots = self.slot[entries]
-        rows = (store.view(len(store), -1).index_select(0, slots).T.contiguous() for store in self._store)
-        return Nodes(*(row.view(*store.shape[1:], -1) for row, store in zip(rows, self._store, strict=True)))
+    def release(self, slots: Tensor) -> None:
+        self._free = torch.cat([slots, self._free])
+
+    def add(self, goal: Tensor, bound: Tensor, slot: Tensor) -> None:
+        """Earlier entries keep their numbers."""
+        self.goal, self.bound, self.slot = map(
+            torch.cat, ((self.goal, goal), (self.bound, bound), (self.slot, slot))
+        )
 
     def remove(self, entries: Tensor) -> None:
         slots = self.slot[entries]
-        self._free = torch.cat([slots[slots >= 0], self._free])
+        self.release(slots[slots != ROOT])
         stay = torch.ones_like(self.slot, dtype=torch.bool).index_fill_(0, entries, False).nonzero()[:, 0]
         self.goal, self.bound, self.slot = (
             x.index_select(0, stay) for x in (self.goal, self.bound, self.slot)

@@ -1,143 +1,138 @@
 """All that is worked out once for a list of questions and then shared by their subproblems."""
 
-import time
 from collections.abc import Sequence
-from itertools import takewhile
 
 import torch
 from torch import Tensor
 
+from ..activations import TINY, Interval
+from ..budget import Budget
 from ..domain import Domain
-from ..errors import ModelError
-from ..network import TINY, Network
+from ..lanes import Workers
+from ..network import Network
 from ..question import Question
 from .chain import Chain
 from .goals import Goals
-from .propagate import propagate
+from .region import Region, covering
+from .roots import narrowed, root_box
 from .simplify import as_sigmoid, simplify
-from .space import Space
-
-LARGEST = 1e140
-"""Products of two values below this do not overflow."""
+from .tuning import TUNING, Tuning
 
 
 class Problem:
+    """`network` is asked about, and `smaller` is searched; `root` is its box (6, rows)."""
+
     def __init__(
-        self, network: Network, domain: Domain, questions: Sequence[Question], deadline: float
+        self,
+        network: Network,
+        domain: Domain,
+        questions: Sequence[Question],
+        budget: Budget,
+        workers: Workers,
+        tuning: Tuning = TUNING,
     ) -> None:
         self.network, self.questions, self.device = network, questions, network.device
-        self.deadline = deadline
-        self.domain = domain.inward(network.dtype)
-        outer = domain.outward(network.dtype)
-        self.space = Space(outer, questions, self.device)
-        self.witness_space = Space(self.domain, questions, self.device)
+        self.budget, self.workers, self.tuning = budget, workers, tuning
+        domain = covering(domain, questions)
+        inner, self.domain = domain.inward(network.dtype), domain.outward(network.dtype)
+        self.region = Region.of(self.domain, questions, network.dtype, self.device, inward=False)
+        self.witness_region = Region.of(inner, questions, network.dtype, self.device, inward=True)
+        self.steps = self.region.changes()
         # Whether rounding to the model's dtype makes the proofs' domain noticeably wider than the witnesses'.
-        self.coarse = bool((self.space.step > 1.0001 * self.witness_space.step).any())
-        network = as_sigmoid(network)
-        self.goals = Goals(network, questions)
-        self.generator = torch.Generator(self.device).manual_seed(0)
-        self.samples = self.domain.sample(128, torch.Generator().manual_seed(0)).to(self.device)
-        logits = network.logits(self.samples)
+        self.coarse = bool((self.steps.width > 1.0001 * self.witness_region.changes().width).any())
+        self.tracked = self.region.most if self.region.most <= tuning.most_tracked else 0
+        self.samples = inner.sample(128, torch.Generator().manual_seed(0)).to(self.device)
 
-        whole = Chain(network)
-        root = root_box(whole, outer, questions, deadline)
-        boxes = [root[:, rows] for rows in (whole.inputs, *(stage.rows for stage in whole.stages))]
-        spread = (logits.amax(0) - logits.amin(0)).clamp(min=TINY)
-        smaller, kept, moved = simplify(network, boxes, spread)
-        self.chain = Chain(smaller)
-        root[0] -= 2 * moved[:, None, None]
-        root[1] += 2 * moved[:, None, None]
-        self.root = root[:, torch.cat(kept)]
-        self.fast = Chain(smaller.to(self._working_dtype()))
-        # What to add to a bound on the simplified network, and the gap that rounding margins leave open.
+        network = as_sigmoid(network)
+        self.goals, whole = Goals.of(network, questions), Chain.of(network)
+        root = root_box(workers, whole, self.domain, questions, budget.share(0.3))
+        self.spreads = _spreads(network, self.samples)
+        spans = [whole.span(layer) for layer in range(whole.depth + 1)]
+        self.smaller, kept, moved = simplify(network, _ranges(root, spans), self.spreads[whole.logits])
+        self.chain = whole if self.smaller is network else Chain.of(self.smaller)
+        self.root = (root + moved * moved.new_tensor([-2.0, 2.0] * 3)[:, None])[:, kept]
+        self.fast = self.chain.to(self._working_dtype())
+        self.spreads[whole.logits] = self.spreads[whole.logits].max()
+        self.spreads = (
+            self.spreads[kept, None].to(self.fast.dtype).clamp(min=torch.finfo(self.fast.dtype).tiny ** 0.4)
+        )
+
+        # What to add to a bound on the smaller network, and the gap that rounding margins leave open.
         self.charge = self._on_output(2 * moved[whole.logits])
-        self.floor = self._on_output(32 * whole.gamma * root[:, whole.logits, :2].abs().amax((0, 2, 3)))
-        used = network.layers[0].weight.any(0)[self.space.columns]
-        self.still = ~(self.space.reach() * used).any(0)  # questions whose value is exactly 0
+        self.floor = self._on_output(32 * whole.gamma * root[:4, whole.logits].abs().amax(0))
+        used = network.layers[0].weight.any(0)[self.region.columns]
+        self.still = ~(self.steps.magnitude * used).any(1)  # questions whose value is exactly 0
+
+    def slopes(self) -> list[Interval]:
+        """Of each layer of the smaller network, between any two points of the root."""
+        ranges = _ranges(self.root, [self.chain.span(layer + 1) for layer in range(self.chain.depth)])
+        return [layer.slopes(*z) for layer, z in zip(self.smaller.layers, ranges, strict=True)]
 
     def _on_output(self, errors: Tensor) -> Tensor:
         """What errors in the logits can add to each question. A head's slope is at most scale·gain."""
         goals = self.goals
-        return self.worst(((goals.logit_rows.abs() @ errors) * goals.scales * goals.gain)[goals.objective])
-
-    def worst(self, values: Tensor, goal: Tensor | None = None) -> Tensor:
-        """For each question, the largest of its goals' values."""
-        question = self.goals.question if goal is None else self.goals.question[goal]
-        nothing = values.new_full((len(self.questions),), -torch.inf)
-        return nothing.scatter_reduce_(0, question, values, "amax")
-
-    def change_within(self, deltas: Tensor, row: Tensor) -> Tensor:
-        """A bound on objectives from bounds (2, m, batch) on the logits' δ."""
-        ends = deltas * row
-        return ends.amax(0).sum(0) + self.chain.gamma * ends.abs().sum((0, 1)) + TINY
+        return goals.worst(((goals.logit_rows.abs() @ errors) * goals.scales * goals.gain)[goals.objective])
 
     def first_changes(self, batch: int) -> Tensor:
         """A bound on each goal's objective. With many goals, one pass serves all those of a question."""
         changes, goals = self._crude_changes(), self.goals
         if len(goals) <= batch:
             return changes
-        hurry = (2 * time.monotonic() + self.deadline) / 3
+        hurry = self.budget.share(0.3)
         for which in torch.arange(len(self.questions), device=self.device).split(batch):
-            if time.monotonic() > hurry:
+            if hurry.spent:
                 break
-            box = self.box(which)
-            propagate(self.chain, self.space, box, which, substitute=0)
-            deltas = box[:, self.chain.logits, 2]
+            deltas = narrowed(self.workers, self.chain, self.region, self.root, which, self.tracked)[
+                :, 4:, self.chain.logits
+            ]
             own = torch.arange(int(goals.counts[which].sum()), device=self.device) + goals.first[which[0]]
-            for goal in takewhile(lambda _: time.monotonic() < hurry, own.split(16 * batch)):
-                within = self.change_within(
-                    deltas[:, :, goals.question[goal] - which[0]], goals.logit_row(goal)
-                )
+            for goal in own.split(max(1, 1_000_000 // goals.logits)):
+                if hurry.spent:
+                    break
+                ends = deltas[goals.question[goal] - which[0]] * goals.logit_rows[goals.objective[goal], None]
+                within = ends.amax(1).sum(1) + self.chain.gamma * ends.abs().sum((1, 2)) + TINY
                 changes[goal] = changes[goal].fmin(within)
         return changes
 
     def _crude_changes(self) -> Tensor:
         """From the products of absolute weights, at almost no cost."""
-        goals, space = self.goals, self.space
-        gain = goals.logit_rows.abs()
-        for stage in reversed(self.chain.stages):
-            gain = (gain * stage.slope.abs().clamp(min=1).T) @ stage.magnitude
-        columns, steps = space.columns, space.reach()
-        total = (gain[goals.objective, columns[:, goals.question]] * steps[:, goals.question]).sum(0)
-        spread = goals.logit_rows.abs() @ self.root[:, self.chain.logits, 2, 0].abs().amax(0)
-        return total.fmin(spread[goals.objective]) * (1 + self.chain.gamma) + TINY
+        goals = self.goals
+        spread = (goals.logit_rows.abs() @ self.root[4:, self.chain.logits].abs().amax(0))[goals.objective]
+        if len(goals.scales) * len(self.chain.weights) < 1e9:
+            gain = goals.logit_rows.abs()
+            for layer, slopes in zip(self.smaller.layers[::-1], self.slopes()[::-1], strict=True):
+                gain = (gain * slopes.magnitude) @ layer.weight.abs()
+            own = gain[goals.objective[:, None], self.region.columns[goals.question]]
+            spread = spread.fmin((own * self.steps.magnitude[goals.question]).sum(1))
+        return spread * (1 + self.chain.gamma) + TINY
 
     def _working_dtype(self) -> torch.dtype:
-        """float32 for the heuristics, unless the ranges are too extreme or too narrow for it."""
-        lower, upper = self.root[:, :, 0, 0]
-        size, width = torch.maximum(-lower, upper), upper - lower
+        """For the guesses and the stored boxes: float32, unless the ranges are too extreme or narrow."""
+        first, logits = Interval(*self.root[:2]), self.chain.logits
+        size, width = first.magnitude, first.width
         moving = width > 1e-11 * size
         thin = moving & (width < 1e-3 * size)
-        narrow = thin[self.chain.logits].any() or thin.sum() > moving.sum() / 2
-        rows = self.goals.logit_rows.abs().max()
-        extreme = (size[self.chain.logits].max() * rows).log10().abs() > 12 or size.max() > 1e12
-        return torch.float64 if narrow or extreme else torch.float32
+        narrow = thin[logits].any() | thin[self.chain.inputs].any() | (thin.sum() > moving.sum() / 2)
+        scale = size[logits].max() * self.goals.logit_rows.abs().max()
+        extreme = (
+            (scale.log10().abs() > 12)
+            | (self.root.abs().max() > 1e12)
+            | (moving & (size > 1e-200) & (size < 1e-12)).any()
+        )
+        uncountable = (size[self.chain.inputs] * self.region.integer[:, 0]).max() > 1e5
+        return torch.float64 if narrow | extreme | uncountable else torch.float32
 
-    def box(self, which: Tensor) -> Tensor:
-        """The first subproblem of some questions."""
-        box = self.root.repeat(1, 1, 1, len(which))
-        box[:, self.chain.inputs] = self.space.box(which)
-        return box
+
+def _ranges(box: Tensor, spans: list[slice]) -> list[Interval]:
+    """Over both copies."""
+    low, high = box[[0, 2]].amin(0), box[[1, 3]].amax(0)
+    return [Interval(low[span], high[span]) for span in spans]
 
 
-def root_box(chain: Chain, domain: Domain, questions: Sequence[Question], deadline: float) -> Tensor:
-    """A box that holds every question's pairs. Its second copy also covers all their fill values."""
-    n, like = chain.n, chain.slope
-    box = (like.new_tensor([-4.0, 4.0]) * LARGEST).view(2, 1, 1, 1).repeat(1, chain.rows, 3, 1)
-    box[:, :n, :2] = torch.stack([domain.lower, domain.upper]).to(like)[:, :, None, None]
-    fill = None
-    for question in questions:
-        if question.fill is not None:
-            columns, fill = list(question.columns), question.fill.to(like)
-            box[0, columns, 1, 0] = box[0, columns, 1, 0].minimum(fill)
-            box[1, columns, 1, 0] = box[1, columns, 1, 0].maximum(fill)
-    # Any fill value frees the second copy from integrality and one-hot groups; the box has the values.
-    space = Space(
-        domain, [Question(tuple(range(n)), like, None if fill is None else domain.lower)], like.device
-    )
-    found = propagate(
-        chain, space, box, space.columns.new_zeros(1), substitute=len(chain.stages), deadline=deadline
-    )
-    if not found.size.max() < LARGEST:
-        raise ModelError(f"the model's values may exceed {LARGEST:g} on this domain; rescale it")
-    return box
+def _spreads(network: Network, samples: Tensor) -> Tensor:
+    """Each row's standard deviation over some points."""
+    found, h = [samples], samples
+    for layer in network.layers:
+        found.append(layer.pre(h))
+        h = layer.activate(found[-1])
+    return torch.cat(found, 1).std(0).nan_to_num(1.0).clamp(min=TINY)

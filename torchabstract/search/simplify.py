@@ -5,7 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..network import Head, Layer, Network, activate
+from ..activations import Interval
+from ..network import Head, Layer, Network
 
 NEGLIGIBLE = 1e-9
 
@@ -20,38 +21,39 @@ def as_sigmoid(network: Network) -> Network:
     return replace(network, layers=(*network.layers, margin), head=sigmoid)
 
 
-def simplify(network: Network, boxes: list[Tensor], spread: Tensor) -> tuple[Network, list[Tensor], Tensor]:
+def simplify(network: Network, ranges: list[Interval], spread: Tensor) -> tuple[Network, Tensor, Tensor]:
     """Drop dead neurons and weights that move no logit by a noticeable part of its spread.
 
-    boxes bound the inputs and each layer. Returns the network, which neurons of each layer it keeps, and
-    how far each row of a box may have moved. Weight decay leaves denormal weights, which slow a CPU badly.
+    `ranges` bound the inputs and each layer. Returns the network, which rows it keeps, and how far each
+    row may have moved. Weight decay leaves denormal weights, which slow a CPU badly.
     """
     layers = network.layers
-    ranges = [torch.stack([box[0, :, :2].amin((1, 2)), box[1, :, :2].amax((1, 2))]) for box in boxes]
-    sizes = [ranges[0].abs().amax(0)]
-    sizes += [activate(z, layer.slope).abs().amax(0) for layer, z in zip(layers, ranges[1:], strict=True)]
-    gain = 1 / spread
-    budget = NEGLIGIBLE / sum(layer.weight.numel() for layer in layers)
+    everything = torch.cat([z.low for z in ranges]).zero_()
+    if any(end.isfinite().any() for layer in layers for end in layer.known):
+        return network, everything == 0, everything  # the limits are known of this network alone
+    sizes = [
+        ranges[0].magnitude,
+        *(layer.post_interval(*z).magnitude for layer, z in zip(layers, ranges[1:], strict=True)),
+    ]
+    gain, allowed = 1 / spread, NEGLIGIBLE / sum(layer.weight.numel() for layer in layers)
     kept = [torch.ones_like(spread, dtype=torch.bool)]
     weights: list[Tensor] = []
-    for layer, size in zip(reversed(layers), reversed(sizes[:-1]), strict=True):
-        magnitude, gain = layer.weight.abs(), gain * layer.slope.abs().clamp(min=1)
-        useless = (magnitude * size).mul_(gain[:, None]) <= budget
+    for layer, size, z in zip(layers[::-1], sizes[-2::-1], ranges[::-1], strict=False):
+        magnitude, gain = layer.weight.abs(), gain * layer.steepness(*z).clamp(min=1)
+        useless = (magnitude * size).mul_(gain[:, None]) <= allowed
         weights.insert(0, layer.weight.masked_fill(useless, 0))
         kept.insert(0, ~useless[kept[0]].all(0))
         kept[0][0] |= ~kept[0].any()
         gain = gain @ magnitude
     kept[0][:] = True
-    moved = [torch.zeros_like(sizes[0])]
-    for layer, weight, size in zip(layers, weights, sizes, strict=False):
-        change = (layer.weight - weight).abs() @ size + weight.abs() @ moved[-1]
-        moved.append(change * layer.slope.abs().clamp(min=1))
+    moved, error = [torch.zeros_like(sizes[0])], torch.zeros_like(sizes[0])
+    for layer, weight, size, z in zip(layers, weights, sizes, ranges[1:], strict=False):
+        moved.append(((layer.weight - weight).abs() @ size + weight.abs() @ error) * (1 + 1e-6))
+        error = moved[-1] * layer.steepness(*z.widened(moved[-1]))
     smaller = tuple(
-        Layer(
-            weight[rows].T[columns].T if not (rows.all() and columns.all()) else weight,
-            layer.bias[rows],
-            layer.slope[rows],
+        replace(layer, weight=weight if columns.all() else weight[:, columns]).rows(
+            slice(None) if rows.all() else rows
         )
         for layer, weight, columns, rows in zip(layers, weights, kept, kept[1:], strict=False)
     )
-    return replace(network, layers=smaller), kept, torch.cat(moved) * (1 + 1e-6)
+    return replace(network, layers=smaller), torch.cat(kept), torch.cat(moved)

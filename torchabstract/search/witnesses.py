@@ -1,14 +1,19 @@
-"""The best pair known for each question."""
+"""The best pair known for each question. A pair counts once it lies in the region and its value is proved."""
 
-import time
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from ..network import UNIT, Network
+from ..activations import UNIT, Pair
+from ..lanes import Workers, kernel, record, rows, table
+from ..network import Network
+from . import capacity
 from .problem import Problem
+from .region import Pairs, Region
 
-LEADS = 4
+if TYPE_CHECKING:
+    from .expand import Children
 
 
 def output_changes(network: Network, pairs: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,122 +25,116 @@ def output_changes(network: Network, pairs: Tensor) -> tuple[Tensor, Tensor]:
     return (values[:, 0] - values[:, 1]).masked_fill_(same, 0), error.sum(1).masked_fill_(same, 0)
 
 
-def proved_change(network: Network, pairs: Tensor, rows: Tensor) -> Tensor:
-    """A lower bound in exact arithmetic on rows·(f(x) − f(x')), with a row for each pair."""
+def proved_change(network: Network, pairs: Tensor, outputs: Tensor) -> Tensor:
+    """A lower bound in exact arithmetic on row·(f(x) − f(x')), with a row of outputs for each pair."""
     change, error = output_changes(network, pairs)
-    return (rows * change).sum(1) - (rows.abs() * error).sum(1)
+    return (outputs * change).sum(1) - (outputs.abs() * error).sum(1)
+
+
+@kernel
+def _project(member: Tensor, region: Region, question: Tensor, pairs: Tensor) -> None:
+    point, stored = table(Pair, region.n), record(Pair, pairs, member)
+    for i in rows(slice(0, region.n)):
+        point[i] = stored[i]
+    Pairs(region, question[member]).project(point)
+    for i in rows(slice(0, region.n)):
+        stored[i] = point[i]
+
+
+def snapped(workers: Workers, region: Region, question: Tensor, pairs: Tensor, dtype: torch.dtype) -> Tensor:
+    """Pairs near these (batch, 2, n) that their questions allow and that dtype holds exactly."""
+    pairs = pairs.to(torch.float64, copy=True)
+    _project(workers, len(pairs), region, question, pairs)
+    return region.cast(pairs, question, dtype)
 
 
 class Witnesses:
-    """`lower[q]` is proved, and the question's best pair reaches it for `goal[q]`.
+    """`lower[q]` is proved, and pairs[place[q]] reaches it for `goal[q]`.
 
-    Methods take pairs as (n, 2, batch). With thousands of inputs the stored pairs are large, so their
-    memory is touched only once a question has one.
+    With thousands of inputs the pairs are large, so questions share one until they have a better one.
     """
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, count, n = problem, len(problem.questions), problem.chain.n
-        filled = problem.space.filled > 0
+        self.problem, goals = problem, problem.goals
+        filled = problem.region.filled > 0
         self.lower = torch.zeros_like(problem.charge).masked_fill_(filled, -torch.inf)
         self.reached = self.lower.clone()  # no bound on the question can fall below this
-        self.goal = problem.goals.first.clone()
+        self.goal, self.place, self._used = goals.first.clone(), torch.zeros_like(goals.first), 1
+        self.lead, self.lead_goal = torch.zeros_like(self.goal), self.goal.clone()  # a slot of the pool
+        self._estimate = self.lower.clone()  # the best that has been tried
         self._signed = filled.new_tensor([question.signed for question in problem.questions])
-        self._found = torch.zeros_like(filled)
+        own = (filled | (problem.region.box_of > 0)).nonzero()[:, 0]  # the shared pair is not one of theirs
+        affordable = capacity.witness_bytes(problem.device) // (16 * problem.chain.n)
         with torch.inference_mode(False):  # These leave the search.
-            self._same, self._pairs = problem.samples[0].repeat(2, 1), self.lower.new_empty(count, 2, n)
-        self._leads = problem.fast.slope.new_empty(count, LEADS, 2, n)
-        self._lead_goal, self.lead_count = self.goal.new_zeros(count, LEADS), torch.zeros_like(self.goal)
-        if len(goal := self.goal[filled]):
-            self.record(self._same.T[:, :, None].expand(-1, -1, len(goal)), goal)
-            self.lower = torch.where(self._signed, self.lower, self.lower.clamp(min=0))
-
-    def best(self, which: Tensor) -> Tensor:
-        return torch.where(self._found[which, None, None], self._pairs[which], self._same).permute(2, 1, 0)
-
-    def lead(self, which: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
-        """A pair and its goal; meaningless where place is not below `lead_count`."""
-        return self._leads[which, place].permute(2, 1, 0).double(), self._lead_goal[which, place]
+            self.pairs = self.lower.new_empty(
+                1 + len(own) + min(len(filled) - len(own), affordable), 2, problem.chain.n
+            )
+        self.pairs[0] = problem.samples[0]
+        if len(own):
+            self.lower[own] = -torch.inf
+            self.record(self.pairs[:1].expand(len(own), -1, -1), self.goal[own])
+            self.lower = torch.where(self._signed & filled, self.lower, self.lower.clamp(min=0))
 
     def results(self) -> list[Tensor]:
-        pairs, same = self._pairs.cpu(), self._same.cpu()
-        return [pairs[q] if found else same for q, found in enumerate(self._found.tolist())]
+        pairs = self.pairs[: self._used].cpu().unbind(0)
+        return [pairs[place] for place in self.place.tolist()]
 
-    def snap(self, pairs: Tensor, goal: Tensor) -> Tensor:
-        problem = self.problem
-        return problem.witness_space.snap(pairs, problem.goals.question[goal], problem.network.dtype)
+    def _winners(self, value: Tensor, goal: Tensor, least: Tensor) -> Tensor:
+        """The position of each question's best value, if it is above least."""
+        question, best = self.problem.goals.question[goal], self.problem.goals.worst(value, goal)
+        tied = ((value == best[question]) & (value > least[question])).nonzero()[:, 0]
+        first = torch.full_like(self.goal, -1).scatter_reduce_(0, question[tied], tied, "amax")
+        return first[first >= 0]
 
-    def estimate(self, pairs: Tensor, goal: Tensor) -> Tensor:
-        """The goals' values in the working precision."""
-        fast, goals = self.problem.fast, self.problem.goals
-        logits = fast.network.logits(pairs.to(fast.slope.dtype).flatten(1).T)
-        if goals.head:
-            logits = logits.double()
-            if not goals.exact:
-                reached = goals.reached(goal, logits.T.unflatten(1, (2, -1))).nan_to_num(0.0)
-                self.reached = self.reached.maximum(self.problem.worst(reached, goal))
-            logits = goals.head(logits)
-        first, second = logits.chunk(2)
-        return ((first - second).T * goals.output_row(goal)).sum(0).nan_to_num_(-torch.inf)
+    def offer(
+        self, value: Tensor, reached: Tensor, goal: Tensor, pairs: Tensor, slot: Tensor | None = None
+    ) -> None:
+        """Try pairs, or pairs[slot], whose values are about known. Those may go on beyond the inputs."""
+        problem, goals = self.problem, self.problem.goals
+        if problem.coarse or not goals.exact:
+            self.reached = self.reached.maximum(goals.worst(reached.nan_to_num(0.0), goal))
+        least = self._estimate + 1e-6 * self._estimate.abs().clamp(max=1e300)
+        if not (value > least[goals.question[goal]]).any():
+            return
+        best = self._winners(value, goal, least)
+        self._estimate[goals.question[goal[best]]] = value[best]
+        self.record(pairs[best if slot is None else slot[best], :, : problem.chain.n], goal[best])
 
-    def offer(self, pairs: Tensor, goal: Tensor) -> Tensor:
-        """Try pairs that may lie off the domain; return their estimated values."""
-        pairs, question = self.snap(pairs, goal), self.problem.goals.question[goal]
-        value = self.estimate(pairs, goal)
-        better = value > (self.lower + 1e-7 * self.lower.abs().clamp(max=1e300))[question]
-        if better.any():
-            best = self._winners(value, goal)
-            best = best[better[best]]
-            self.record(pairs[:, :, best], goal[best])
-        return value
-
-    def follow(self, pairs: Tensor, goal: Tensor) -> None:
-        """Offer the maximisers of some relaxations, and keep the best as starts for the next hunt."""
-        problem = self.problem
-        if problem.coarse:
-            wider = problem.space.snap(pairs, problem.goals.question[goal], torch.float64)
-            self.reached = self.reached.maximum(problem.worst(self.estimate(wider, goal), goal))
-        best = self._winners(self.offer(pairs, goal), goal)
-        question = self.problem.goals.question[goal[best]]
-        place = self.lead_count[question] % LEADS
-        self._leads[question, place] = pairs[:, :, best].permute(2, 1, 0)
-        self._lead_goal[question, place] = goal[best]
-        self.lead_count[question] += 1
+    def follow(self, children: "Children", states: Tensor) -> None:
+        """Offer the maximisers of some relaxations, and remember one as a start for the next hunt."""
+        goal, slot, findings, _ = children
+        question = self.problem.goals.question[goal]
+        self.lead[question], self.lead_goal[question] = slot, goal
+        self.offer(findings.value, findings.reached, goal, states, slot)
 
     def adopt(self, pairs: list[Tensor]) -> None:
-        """Try one pair (2, n) for each question, in both orders and for all of its goals."""
-        goals = self.problem.goals
-        for goal in torch.arange(len(goals), device=self.problem.device).split(256):
-            if time.monotonic() > self.problem.deadline:
+        """Try one pair (2, n) for each question, in both orders."""
+        for first in range(0, len(pairs), 256):
+            if self.problem.budget.spent:
                 return
-            batch = torch.stack([pairs[q].T for q in goals.question[goal].tolist()], 2).to(self.lower)
-            self.offer(torch.cat([batch, batch.flip(1)], 2), goal.repeat(2))
+            batch = torch.stack(pairs[first : first + 256]).to(self.lower)
+            for ordered in batch, batch.flip(1):
+                self.record(ordered, self.problem.goals.first[first : first + 256])
 
     def record(self, pairs: Tensor, goal: Tensor) -> None:
         """Keep each pair, at most one for a question, that is proved to beat the best so far."""
         problem, goals = self.problem, self.problem.goals
-        pairs, question = self.snap(pairs, goal).permute(2, 1, 0), goals.question[goal]
+        question = goals.question[goal]
+        pairs = snapped(problem.workers, problem.witness_region, question, pairs, problem.network.dtype)
         # A pair found for one goal may do more for another goal of its question.
+        own = torch.arange(int(goals.counts[question].max()), device=goal.device).minimum(
+            goals.counts[question, None] - 1
+        )
+        own += goals.first[question, None]
         change, error = output_changes(problem.network, pairs)
-        change, error = change @ goals.output_rows.T, error @ goals.output_rows.abs().T
-        values = torch.where(self._signed[question, None], change, change.abs()) - error
-        place = (
-            torch.arange(len(goals.output_rows), device=goal.device)
-            - goals.objective[goals.first[question], None]
+        change, error = (
+            (values @ outputs.T).gather(1, goals.objective[own])
+            for values, outputs in ((change, goals.output_rows), (error, goals.output_rows.abs()))
         )
-        own = (place >= 0) & (place < goals.counts[question, None])
-        value = values.masked_fill_(~own, -torch.inf).amax(1)
-        goal = (
-            goals.first[question]
-            + place.gather(1, change.masked_fill_(~own, -torch.inf).argmax(1, True))[:, 0]
-        )
-        better = value > self.lower[question]
-        question = question[better]
-        self.lower[question], self.goal[question] = value[better], goal[better]
-        self._pairs[question], self._found[question] = pairs[better], True
-
-    def _winners(self, value: Tensor, goal: Tensor) -> Tensor:
-        """The position of each question's best value."""
-        question = self.problem.goals.question[goal]
-        tied = (value == self.problem.worst(value, goal)[question]).nonzero()[:, 0]
-        best = torch.full_like(self.goal, -1).scatter_reduce_(0, question[tied], tied, "amax")
-        return best[best >= 0]
+        value = (torch.where(self._signed[question, None], change, change.abs()) - error).amax(1)
+        better, new = value > self.lower[question], self.place[question] == 0
+        place = torch.where(new, self._used - 1 + (better & new).cumsum(0), self.place[question])
+        better = (better & (place < len(self.pairs))).nonzero()[:, 0]
+        question, self._used = question[better], self._used + int(new[better].sum())
+        self.lower[question], self.goal[question] = value[better], own[better, change[better].argmax(1)]
+        self.place[question], self.pairs[place[better]] = place[better], pairs[better]

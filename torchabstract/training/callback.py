@@ -126,7 +126,7 @@ class ReduceCallback(Callback):
 
     def _analyse(self, model: nn.Module) -> tuple[Outcome, Error | None]:
         """A reduction that fails still leaves the report, which shows why."""
-        budget = start_clock(self.options["timeout"], model, self.options["device"])
+        budget = start_clock(self.options["timeout"])
         try:
             return after_training(model, **self.options), None
         except Error as error:

@@ -54,7 +54,7 @@ def after_training(
     >>> ta.training.after_training(model, domain, max_error=0.5, directory="run").reduction.kept
     """
     model = as_module(model, domain)
-    budget = start_clock(timeout, model, device)
+    budget = start_clock(timeout)
     folder = None if directory is None else made(directory)
     settings = {"output": output, "method": method, "logits": logits, "device": device}
     small = None

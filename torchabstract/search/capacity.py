@@ -1,0 +1,74 @@
+"""How much work goes into one call of a kernel, and how much memory the search gets."""
+
+import functools
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from threadpoolctl import ThreadpoolController
+
+from ..lanes import Workers
+from .chain import Chain
+
+BLOCK = 16
+"""The most lanes that compiled code takes at once."""
+
+BYTES_PER_ROW = 2000
+"""Working memory in torch for one input or neuron of one subproblem, generously."""
+
+ROW_COST = 50
+"""A row's arithmetic in a dual step takes about as long as this many weights."""
+
+SETUP_STEPS = 20
+"""All of bounding a subproblem but its dual steps takes about as long as this many of them."""
+
+ROUND_COST = 1_200_000
+"""The weights and rows, so counted, in a round that is long beside its overhead in Python."""
+
+_thread_pools = functools.cache(ThreadpoolController)
+
+
+def one_torch_thread(device: torch.device) -> AbstractContextManager[object]:
+    """The search's own tensors are small, and idle OpenMP threads would spin beside its kernels.
+
+    OpenMP keeps this limit for the calling thread only, and torch's own setting is not touched.
+    """
+    if device.type != "cpu" or torch.get_num_threads() == 1:
+        return nullcontext()
+    return _thread_pools().limit(limits=1, user_api="openmp")
+
+
+def _free(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 4 << 30
+
+
+def cost(chain: Chain) -> int:
+    """Of one dual step, in weights."""
+    return len(chain.weights) + ROW_COST * (chain.rows - chain.n) * (1 + chain.curved) + 4 * chain.n
+
+
+def batch_size(chain: Chain, workers: Workers) -> int:
+    """The subproblems in a round: whole blocks for each thread, or what a tenth of a card holds."""
+    if workers.device.type == "cpu":
+        return BLOCK * min(max(ROUND_COST // (BLOCK * cost(chain)), 1), 16) * workers.threads
+    return min(max(_free(workers.device) // (10 * BYTES_PER_ROW * chain.rows), 2), 1 << 16)
+
+
+def root_lanes(chain: Chain, workers: Workers) -> int:
+    if workers.compiled:
+        return BLOCK * (workers.threads if cost(chain) > ROUND_COST // BLOCK else 1)
+    return min(
+        batch_size(chain, workers), max(int(chain.width(layer)) for layer in range(1, chain.depth + 1))
+    )
+
+
+def substitutions_per_call(chain: Chain, layer: int) -> int:
+    """As many as take about a twentieth of a second."""
+    return max(50_000_000 // (int(chain.first_weight[layer]) + ROW_COST * chain.rows), 1)
+
+
+def pool_bytes(device: torch.device) -> int:
+    return 1100 << 20 if device.type == "cpu" else _free(device) // 3
+
+
+def witness_bytes(device: torch.device) -> int:
+    return 256 << 20 if device.type == "cpu" else _free(device) // 10

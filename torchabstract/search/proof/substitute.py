@@ -1,0 +1,113 @@
+"""Linear bounds on a neuron in terms of the inputs (CROWN: Zhang et al., NeurIPS 2018).
+
+The bounds of the two copies also bound δ, since the shared inputs cancel in their difference.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Tensor
+
+from ...activations import Hexagon, Interval, Lines, Pair
+from ...lanes import (
+    Table,
+    Variable,
+    largest,
+    number,
+    ratio,
+    record,
+    rows,
+    sequence,
+    table,
+    take_largest,
+    where,
+)
+from ..chain import Chain
+from ..region import Pairs
+
+
+class Forms(NamedTuple):
+    """Coefficients of upper bounds on z, −z, z' and −z'."""
+
+    rise: Tensor
+    fall: Tensor
+    other_rise: Tensor
+    other_fall: Tensor
+
+
+class Substitution:
+    """`shrunk` sums, over the `tried` neurons, the share by which their ranges narrowed."""
+
+    def __init__(self, chain: Chain, pairs: Pairs, box: Table[Hexagon]) -> None:
+        self.chain, self.pairs, self.box = chain, pairs, box
+        self.shrunk, self.tried = Variable(), Variable()
+        self._lines = table(Lines, chain.rows), table(Lines, chain.rows)
+        self._forms, self._waiting = table(Forms, chain.rows), table(Tensor, chain.rows)
+
+    def draw_lines(self, layer: int, sizes: Table[Tensor]) -> None:
+        """Lines in terms of W·h, so with the bias, and wide enough to cover a substitution's rounding."""
+        chain = self.chain
+        for activation, i in chain.neurons(layer):
+            for lines, z in zip(self._lines, self.box[i].copies, strict=True):
+                slope, slope_gap, level, level_gap = activation.lines(z)
+                terms = (slope.abs() + slope_gap.abs() + activation.parameter.abs()) * sizes[i]
+                level_gap = level_gap + chain.gamma * (terms + level.abs() + level_gap)
+                lines[i] = Lines(
+                    slope, slope_gap, level + slope * chain.bias[i], level_gap + slope_gap * chain.bias[i]
+                )
+
+    def narrow(self, layer: int, sizes: Table[Tensor], wanted: Callable[[Tensor], Tensor]) -> None:
+        """Each lane takes the wanted logits and bending neurons of a layer, one at a time."""
+        chain, count = self.chain, Variable()
+        for activation, i in chain.neurons(layer):
+            first, second = self.box[i].copies
+            waits = (activation.bends(first) | activation.bends(second) | (layer == chain.depth)) & wanted(
+                number(i)
+            )
+            self._waiting[i] = waits.double()
+            count.add(waits.double())
+        for _ in sequence(0, largest(count.value)):
+            row, waited = take_largest(self._waiting, chain.span(layer))
+            old, bias = self.box.at(row), record(Tensor, chain.bias, row)[0]
+            first, second, delta = self._bounds(layer, row)
+            shift, margin = Interval(bias, bias), 2 * chain.gamma * sizes.at(row)
+            found = Hexagon(
+                *(side.widened(margin) for side in (first.plus(shift), second.plus(shift), delta))
+            )
+            new = old.meet(
+                Hexagon(*(side.where(waited > 0, kept) for side, kept in zip(found, old, strict=True)))
+            )
+            self.box.put(row, new.tight())
+            self.shrunk.add(
+                1 - ratio(new.first.width + new.second.width, old.first.width + old.second.width, 1.0)
+            )
+            self.tried.add(where(waited > 0, waited, 0.0))
+
+    def _bounds(self, layer: int, row: Tensor) -> Hexagon:
+        """On W·h for one row of the layer."""
+        chain, forms = self.chain, self._forms
+        totals = [Variable() for _ in Forms._fields]
+        weights = record(Tensor, chain.weight(layer), row - chain.first_row[layer])
+        for i in rows(slice(0, chain.width(layer - 1))):
+            weight = weights[i]
+            forms.shifted(chain.first_row[layer - 1])[i] = Forms(weight, -weight, weight, -weight)
+        for earlier in chain.layers_back(layer - 1):
+            for i in rows(chain.span(earlier)):
+                costs, lines = [], [self._lines[0][i]] * 2 + [self._lines[1][i]] * 2
+                for total, cost, line in zip(totals, forms[i], lines, strict=True):
+                    total.add(cost * line.level + cost.abs() * line.level_gap)
+                    costs.append(cost * line.slope + cost.abs() * line.slope_gap)
+                forms[i] = Forms(*costs)
+            chain.backward(earlier, forms, forms)
+        for position, field in enumerate(Forms._fields):
+            totals[position].add(self.pairs.sharpen(getattr(forms, field), self.box, position // 2))
+        rise, fall, other_rise, other_fall = totals
+        above, below = Variable(rise.value + other_fall.value), Variable(fall.value + other_rise.value)
+        for i in rows(chain.inputs):
+            x, form = self.box[i], forms[i]
+            for total, side, own in zip(totals, (x.first, x.first, x.second, x.second), form, strict=True):
+                total.add(side.support(own))
+            above.add(x.support(Pair(form.rise, form.other_fall)))
+            below.add(x.support(Pair(form.fall, form.other_rise)))
+        ends = (fall, rise), (other_fall, other_rise), (below, above)
+        return Hexagon(*(Interval(-low.value, high.value) for low, high in ends))

@@ -1,0 +1,303 @@
+"""The pairs of inputs that the questions range over. No other part of the engine knows a domain's shape."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..activations import UNIT, Hexagon, Interval, Pair
+from ..domain import Domain
+from ..errors import ArgumentError
+from ..lanes import (
+    Pack,
+    Table,
+    Variable,
+    clamp,
+    maximum,
+    minimum,
+    only_if,
+    record,
+    rows,
+    sequence,
+    table,
+    where,
+)
+from ..precision import round_down, round_up
+from ..question import Question
+from .one_hot import Group, Groups
+
+
+@dataclass(frozen=True, eq=False)
+class Region(Pack):
+    """A domain and a list of questions as tensors."""
+
+    boxes: Tensor  # (boxes, 2, n): the domain's, and then those that questions bring
+    step: Tensor  # (n, 1)
+    integer: Tensor  # (n, 1), 0 or 1
+    groups: Groups
+    box_of: Tensor  # for each question, like the fields below
+    columns: Tensor  # (questions, most), padded by repeating the first
+    fill: Tensor  # (questions, most)
+    counts: Tensor
+    filled: Tensor  # 0 or 1
+    ordered: Tensor  # 0 or 1
+    n: int
+    most: int
+    discrete: int
+    spacing: float  # between the model's numbers, relative to their size
+    tiny: float  # its least normal number
+
+    @classmethod
+    def of(
+        cls,
+        domain: Domain,
+        questions: Sequence[Question],
+        dtype: torch.dtype,
+        device: torch.device,
+        *,
+        inward: bool,
+    ) -> "Region":
+        """For a domain that is rounded to dtype already: inward for witnesses, or else outward for proofs."""
+        boxes = torch.stack([domain.lower, domain.upper])[None]
+        if own := [question.within for question in questions if question.within is not None]:
+            boxes = torch.cat([boxes, _rounded(torch.stack(own).cpu(), dtype, inward)])
+        most = max(len(question.columns) for question in questions)
+        columns, fills = [], []
+        for question in questions:
+            spare = most - len(question.columns)
+            fill = [0.0] * len(question.columns) if question.fill is None else question.fill.tolist()
+            columns.append(question.columns + question.columns[:1] * spare)
+            fills.append(fill + fill[:1] * spare)
+        facts = [(q.within is not None, len(q.columns), q.fill is not None, q.ordered) for q in questions]
+        within, counts, filled, ordered = torch.tensor(facts, dtype=torch.float64, device=device).T
+        info = torch.finfo(dtype if dtype.is_floating_point else torch.float64)
+        return cls(
+            boxes.to(device),
+            domain.step.to(device)[:, None],
+            domain.integer.to(device, torch.float64)[:, None],
+            Groups.of(domain, device),
+            (within.cumsum(0) * within).long(),
+            torch.tensor(columns, device=device),
+            counts.new_tensor(fills),
+            counts,
+            filled,
+            ordered,
+            len(domain),
+            most,
+            int(domain.integer.any()),
+            info.eps,
+            info.tiny,
+        )
+
+    def changes(self) -> Interval:
+        """The range (questions, most) of x − x' on each of `columns`, up to one rounding; 0 for padding."""
+        low, high = self.boxes[self.box_of[:, None], :, self.columns].unbind(2)
+        reach = torch.minimum(high - low, self.step[self.columns, 0])
+        free = Interval(reach * (self.ordered[:, None] - 1), reach)
+        counted = torch.arange(self.most, device=low.device) < self.counts[:, None]
+        return (
+            Interval(low - self.fill, high - self.fill).where(self.filled[:, None] > 0, free).scaled(counted)
+        )
+
+    def cast(self, pairs: Tensor, question: Tensor, dtype: torch.dtype) -> Tensor:
+        """Projected pairs (batch, 2, n) as the model holds them. They stay inside."""
+        pairs, columns = pairs.to(dtype).double(), self.columns[question]
+        pinned = torch.where(
+            self.filled[question, None] > 0, self.fill[question], pairs[:, 1].gather(1, columns)
+        )
+        pairs[:, 1].scatter_(1, columns, pinned)
+        return pairs
+
+
+def _rounded(boxes: Tensor, dtype: torch.dtype, inward: bool) -> Tensor:
+    low, high = boxes.unbind(1)
+    if not inward:
+        return torch.stack([round_down(low, dtype), round_up(high, dtype)], 1)
+    inner = torch.stack([round_up(low, dtype), round_down(high, dtype)], 1)
+    return inner.where(inner[:, :1] <= inner[:, 1:], boxes.mean(1, keepdim=True).to(dtype).double())
+
+
+class Pairs:
+    """Inside a kernel, the region of each lane's question. `box` encloses it."""
+
+    def __init__(self, region: Region, question: Tensor) -> None:
+        self.region, self.inputs = region, slice(0, region.n)
+        self.filled, self.ordered = region.filled[question] > 0, region.ordered[question] > 0
+        self.columns, self.count = record(Tensor, region.columns, question), region.counts[question]
+        self.box, self._varies = table(Hexagon, region.n), table(Tensor, region.n)
+        self._whole = table(Tensor, region.n)
+        for i in rows(self.inputs):
+            self._varies[i] = self.box.second.low[i] = 0.0
+        for place in sequence(0, region.most):
+            self._varies.put(self.columns[place], 1.0)
+            self.box.second.low.put(self.columns[place], record(Tensor, region.fill, question)[place])
+        ranges = record(Interval, region.boxes, region.box_of[question])
+        for i in rows(self.inputs):
+            x, fill = ranges[i], Interval(self.box.second.low[i], self.box.second.low[i])
+            reach = where(self.varies(i), minimum(x.width * (1 + 4 * UNIT), region.step[i]), 0.0)
+            free = Interval(where(self.ordered, 0.0, -reach), reach)
+            pinned = self.pinned(i)
+            self.box[i] = Hexagon(
+                x, fill.where(pinned, x), x.minus(fill).outward(4 * UNIT).where(pinned, free)
+            )
+            # A question's own box may put an integer input between two whole numbers.
+            self._whole[i] = where(
+                (x.low == x.low.floor()) & (x.high == x.high.floor()), region.integer[i], 0.0
+            )
+
+    def varies(self, row: int) -> Tensor:
+        """Whether x and x' may differ."""
+        return self._varies[row] > 0
+
+    def pinned(self, row: int) -> Tensor:
+        """Whether x' is a fill value."""
+        return self.varies(row) & self.filled
+
+    def whole(self, row: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Whether x, x' and their difference are integers."""
+        first = self._whole[row] > 0
+        second = first & ~self.pinned(row)
+        return first, second, second
+
+    def groups(self) -> Iterator[tuple[Group, Pair]]:
+        """Each one-hot group, and whether it binds each copy.
+
+        It does not where the box fixes all its columns.
+        """
+        for group in self.region.groups:
+            free = group.total(self.box.first.high) > group.total(self.box.first.low)
+            yield group, Pair(free, free & ~self.pinned(group.leader))
+
+    def narrow(self, box: Table[Hexagon]) -> None:
+        """Cut from the inputs' rows of a box what lies outside."""
+        for i in rows(self.inputs):
+            box[i] = box[i].meet(self.box[i]).tight()
+        for _ in only_if(self.region.discrete != 0):
+            for i in rows(self.inputs):
+                sides = zip(box[i], self.whole(i), strict=True)
+                box[i] = Hexagon(
+                    *(Interval(x.low.ceil(), x.high.floor()).where(whole, x) for x, whole in sides)
+                )
+            for group, binds in self.groups():
+                group.narrow(box.first, binds.first)
+                group.narrow(box.second, binds.second)
+            for i in rows(self.inputs):
+                box[i] = box[i].tight()
+
+    def sharpen(self, cost: Table[Tensor], box: Table[Hexagon], copy: int) -> Tensor:
+        """Change a linear form on one copy, so that its maximum over the box nears that over the region.
+
+        On the region, the old form is at most the new one plus the constant that this returns.
+        """
+        total = Variable()
+        for group, binds in self.groups():
+            total.add(group.shift(cost, (box.first, box.second)[copy].high, binds[copy]))
+        return total.value
+
+    def sharpen_both(self, cost: Table[Pair], box: Table[Hexagon]) -> Tensor:
+        """The same for a form on both copies. A shared input's cost moves onto x."""
+        for _ in only_if(self.region.groups.count > 0):
+            for i in rows(self.inputs):
+                first, second = cost[i]
+                cost[i] = Pair(
+                    where(self.varies(i), first, first + second), where(self.varies(i), second, 0.0)
+                )
+        return self.sharpen(cost.first, box, 0) + self.sharpen(cost.second, box, 1)
+
+    def attract(self, point: Table[Pair]) -> None:
+        """Move a pair into a convex set around the region."""
+        for i in rows(self.inputs):
+            box = self.box[i]
+            x, other = map(Interval.nearest, box.copies, point[i])
+            over = (x - other - box.delta.nearest(x - other)) * 0.5
+            point[i] = Pair(x - over, other + over)
+        for group, binds in self.groups():
+            group.normalise(point.first, binds.first)
+            group.normalise(point.second, binds.second)
+
+    def project(self, point: Table[Pair]) -> None:
+        """Move a pair of float64 points into the region, far enough for `Region.cast` to leave it there."""
+        region = self.region
+        for i in rows(self.inputs):
+            point[i] = Pair(*(where(x.abs() < 1e300, x, 0.0) for x in point[i]))
+        for group, binds in self.groups():
+            for copy in point.first, point.second:
+                group.choose(copy, self.box.first, binds.first)
+        for i in rows(self.inputs):
+            box, whole, step = self.box[i], self.whole(i)[0], region.step[i]
+            x, other = (box.first.nearest(where(whole, x.round(), x)) for x in point[i])
+            rounding = (x.abs() + step + region.tiny) * (2 * region.spacing)
+            safe = where(whole & (rounding < 2), step, maximum(step - rounding, 0.0))
+            reach = where(step >= box.first.width, 2 * box.first.width, where(whole, safe.floor(), safe))
+            reach = where(self.varies(i), reach, 0.0)
+            point[i] = Pair(x, clamp(other, x - reach, where(self.ordered, x, x + reach)))
+        for group, _ in self.groups():
+            valid = group.holds(point.second)
+            for i in group.columns():
+                point.second[i] = where(valid, point.second[i], point.first[i])
+        for i in rows(self.inputs):
+            point.second[i] = where(self.pinned(i), self.box.second.low[i], point.second[i])
+
+
+class Step(NamedTuple):
+    """On a question's columns, x − x' = centre + axes·v. Each stretch of v lies in a unit ball.
+
+    That need only hold up to a few roundings of the entries. If `scalable`, it may be scaled down to zero
+    too.
+    """
+
+    centre: Tensor  # (columns,)
+    axes: Tensor  # (columns, unknowns)
+    balls: tuple[int, ...]  # their dimensions
+    scalable: bool = False
+
+
+def enclosed_step(domain: Domain, question: Question, changes: Interval) -> Step:
+    """`changes` is the question's line of `Region.changes`."""
+    count = len(question.columns)
+    if question.ordered:
+        return Step(changes.high[:1], changes.high.new_empty(1, 0), (), scalable=True)
+    changes = Interval(changes.low[:count], changes.high[:count])
+    centre, radius, place = (
+        changes.middle,
+        changes.radius,
+        {column: k for k, column in enumerate(question.columns)},
+    )
+    blocks: list[tuple[list[int], Tensor]] = []
+    for group in domain.one_hot.values() if question.fill is None else ():
+        if group.columns[0] in place:
+            # At most two columns change, in opposite directions.
+            own = [place.pop(column) for column in group.columns]
+            unit = torch.eye(len(own), dtype=centre.dtype, device=centre.device)
+            blocks.append((own, math.sqrt(2) * (unit if group.at_most_one else unit - 1 / len(own))))
+    blocks += [([k], radius[k].view(1, 1)) for k in place.values() if radius[k] > 0]
+    axes, filled = centre.new_zeros(count, sum(block.shape[1] for _, block in blocks)), 0
+    for own, block in blocks:
+        axes[own, filled : filled + block.shape[1]] = block
+        filled += block.shape[1]
+    return Step(centre, axes, tuple(block.shape[1] for _, block in blocks))
+
+
+def covering(domain: Domain, questions: Sequence[Question]) -> Domain:
+    """The domain, with ranges that just hold the questions' own boxes if there are any."""
+    boxes = [question.within for question in questions if question.within is not None]
+    if not boxes:
+        return domain
+    if len(boxes) < len(questions):
+        boxes.append(torch.stack([domain.lower, domain.upper]))
+    low, high = torch.stack(boxes).cpu().unbind(1)
+    whole = Interval(low.amin(0).floor(), high.amax(0).ceil())
+    for group in domain.one_hot.values():
+        whole.low[list(group.columns)], whole.high[list(group.columns)] = 0, 1
+    lower, upper = whole.where(domain.integer, Interval(low.amin(0), high.amax(0)))
+    return Domain(lower, upper, domain.names, domain.integer, domain.one_hot, domain.step)
+
+
+def require_whole_groups(domain: Domain, questions: Sequence[Question]) -> None:
+    asked = {question.columns for question in questions}
+    for name, group in domain.one_hot.items():
+        if any(0 < len(set(group.columns) - set(columns)) < len(group.columns) for columns in asked):
+            raise ArgumentError(f"the one-hot group {name!r} varies as a whole or not at all")

@@ -1,0 +1,107 @@
+"""Bounds on the neurons over a whole domain, or over one question's pairs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..activations import Hexagon
+from ..budget import Budget
+from ..domain import Domain
+from ..errors import ModelError
+from ..lanes import Pack, Variable, Workers, kernel, record, rows, table, where
+from ..question import Question
+from . import capacity
+from .chain import Chain
+from .proof.propagate import Propagation
+from .region import Pairs, Region
+
+LARGEST = 1e140
+"""Products of two values below this do not overflow."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Narrowing(Pack):
+    """Member k substitutes back for the rows of one layer whose numbers are first + k modulo stride."""
+
+    box: Tensor  # (1, 6, rows)
+    question: Tensor
+    narrowed: Tensor  # (batch, 6, rows)
+    size: Tensor  # the largest of each member's partial sums
+    tracked: int
+    layer: int
+    first: int
+    stride: int
+
+
+@kernel
+def _narrow(member: Tensor, chain: Chain, region: Region, job: _Narrowing) -> None:
+    box, size = table(Hexagon, chain.rows), Variable()
+    for i in rows(chain.everything):
+        box[i] = record(Hexagon, job.box, member * 0)[i]
+    found = Propagation(chain, Pairs(region, job.question[member]), box, job.tracked)
+    turn = (member + job.first).double()
+    found.run(
+        slice(job.layer, job.layer + 1), lambda row: row - (row / job.stride).floor() * job.stride == turn
+    )
+    for i in rows(chain.everything):
+        record(Hexagon, job.narrowed, member)[i] = box[i]
+        size.raise_to(where(found.sizes.z[i] < LARGEST, found.sizes.z[i], LARGEST))
+    job.size[member] = size.value
+
+
+def narrowed(
+    workers: Workers, chain: Chain, region: Region, box: Tensor, question: Tensor, tracked: int, *share: int
+) -> Tensor:
+    """A box (6, rows), narrowed for each of some questions.
+
+    `share` is the layer, first and stride of above.
+    """
+    result, size = box.new_empty(len(question), *box.shape), box.new_empty(len(question))
+    job = _Narrowing(box[None], question, result, size, tracked, *(share or (0, 0, 1)))
+    _narrow(workers, len(question), chain, region, job)
+    if size.max() >= LARGEST:
+        raise ModelError(f"the model's values may exceed {LARGEST:g} on this domain; rescale it")
+    return result
+
+
+def substituted(
+    workers: Workers, chain: Chain, region: Region, box: Tensor, tracked: int, budget: Budget
+) -> Tensor:
+    """The same for question 0, with back-substitution while the budget lasts. The lanes share the neurons."""
+    lanes = capacity.root_lanes(chain, workers)
+    question, layers = region.box_of.new_zeros(lanes), range(1 if region.groups.count else 2, chain.depth + 1)
+    shares = []
+    for layer in layers:
+        width = int(chain.width(layer))
+        calls = -(-width // (lanes * capacity.substitutions_per_call(chain, layer)))
+        shares += [(layer, call * lanes, calls * lanes) for call in range(calls)]
+    for position, share in enumerate(shares or [()]):
+        if position and budget.spent:
+            break
+        boxes = narrowed(workers, chain, region, box, question, tracked, *(() if budget.spent else share))
+        box = torch.stack([boxes[:, ::2].amax(0), boxes[:, 1::2].amin(0)], 1).flatten(0, 1)
+    return box
+
+
+def root_box(
+    workers: Workers, chain: Chain, domain: Domain, questions: Sequence[Question], budget: Budget
+) -> Tensor:
+    """A box (6, rows) that holds every question's pairs.
+
+    Its second copy also covers all their fill values.
+    """
+    low, high = domain.lower.clone(), domain.upper.clone()
+    filled = [question for question in questions if question.fill is not None]
+    if filled:
+        columns = torch.tensor([column for question in filled for column in question.columns], device="cpu")
+        fill = torch.cat([question.fill.cpu() for question in filled if question.fill is not None])
+        low.scatter_reduce_(0, columns, fill, "amin")
+        high.scatter_reduce_(0, columns, fill, "amax")
+    if filled or any(question.within is not None for question in questions):
+        domain = Domain(low, high)  # neither integrality nor one-hot groups bind such values
+    everything = Question(tuple(range(chain.n)) * 2, chain.bias)
+    region = Region.of(domain.replace(step=None), [everything], torch.float64, workers.device, inward=False)
+    box = chain.bias.new_tensor([-4 * LARGEST, 4 * LARGEST]).repeat(3)[:, None].expand(6, chain.rows)
+    return substituted(workers, chain, region, box, 0, budget)

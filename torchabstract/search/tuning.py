@@ -1,0 +1,84 @@
+"""The constants of the search's guesses. None of them affects soundness."""
+
+from dataclasses import dataclass, field
+
+from ..lanes import Pack
+
+
+@dataclass(frozen=True)
+class DualTuning(Pack):
+    """See guess/multipliers.py.
+
+    A subproblem's distance from the cutoff, shared among its neurons, is the unit.
+    """
+
+    rate: float = 3.4  # of the multipliers' steps
+    decay: float = 0.06  # the part of the rate that is left at the last step
+    heat: float = 0.15  # of the smoothing
+    cooling: float = 3.1  # by how much the heat falls
+    momentum: float = 0.33
+    damping: float = 2.0  # the weight of the smoothed curvature
+    input_rate: float = 0.007
+    input_growth: float = 1.75  # the input rate rises with this power of the cooling
+    extrapolation: float = 1.5
+    least_distance: float = 0.05  # as a share of the bound, for the rates
+    least_heat: float = 0.11  # the same for the heat
+    least_width: float = 0.02  # of an axis, as a share of the neuron's widest
+    worst_share: float = 0.023  # of what a neuron could gain at worst, which breaks ties between splits
+
+
+@dataclass(frozen=True)
+class BranchTuning(Pack):
+    """See guess/branch.py."""
+
+    input_bonus: float = 1.6  # an input's split also settles neurons further down the tree
+    step_share: float = 0.06  # of all slack, put down to the range of a step
+    far: float = 10.0  # beyond this many times the cutoff, only splits of x and x' make headway
+    passed_share: float = 0.5  # of the next layer's slack, put down to a neuron's range
+    few_inputs: int = 40  # up to here, each input's part in deep neurons is worked out
+    trust: float = 0.5  # the power to which a split's measured pay-off enters its score
+    prior_trials: float = 2.4
+    memory: float = 0.9999
+
+
+@dataclass(frozen=True)
+class HuntTuning(Pack):
+    """See guess/climb.py."""
+
+    hottest: float = 2.0  # a start's smoothing, in units of each neuron's spread
+    coldest: float = 0.04
+    fade: float = 0.02  # the part of the smoothing that is left at the end
+    pace: float = 0.45  # of the fastest start, in units of each input's range
+    slowest: float = 0.1
+    decay: float = 0.07
+    own: float = 0.25  # the share of starts near the question's best pair
+    borrowed: float = 0.3  # near another question's
+    led: float = 0.2  # at a relaxation's maximiser
+    shrunk: float = 0.3  # the share of fresh starts that lie near zero or the middle
+
+
+@dataclass(frozen=True)
+class Tuning:
+    dual: DualTuning = field(default_factory=DualTuning)
+    branch: BranchTuning = field(default_factory=BranchTuning)
+    hunt: HuntTuning = field(default_factory=HuntTuning)
+
+    input_steps: float = 10  # dual steps after the split of an input
+    neuron_steps: float = 16  # a neuron's split only counts once its multiplier has grown
+    stuck: float = 0.2  # while more than this share of children improve on nothing, the steps multiply
+    most_effort: float = 12  # up to this factor
+    worthwhile: float = 0.024  # back-substitution runs less often if it narrows the ranges by less
+    most_tracked: int = 64  # a larger group of inputs gets no linear form of δ
+    most_levels: int = 3  # splits at a time, in haste
+    haste: float = 0.6  # once this many batches of subproblems are open, the question is not an easy one
+
+    starts: int = 32  # of a question's first hunt
+    first_steps: int = 12
+    most_steps: int = 80
+    patience: float = 2.0  # the tree's work for each unit of hunting, after a hunt that gained
+    most_patience: float = 40.0  # and after many that did not
+
+    sweeps: int = 60  # of the slope bound
+
+
+TUNING = Tuning()
