@@ -122,7 +122,7 @@ def test_a_saved_report_resumes_and_only_tightens(tmp_path):
     model, domain = mlp(6, 24, 24, 1), ta.Domain([-3] * 6, [3] * 6)
     ta.impact(model, domain, progress=after_rounds(6)).save(tmp_path / "report.json")
     first = ta.Report.load(tmp_path / "report.json")
-    for rounds in (0, 20):
+    for rounds in (0, 200):
         second = ta.impact(model, domain, resume=first, progress=after_rounds(rounds))
         assert all(a.lower <= b.lower <= b.upper <= a.upper for a, b in zip(first, second, strict=True))
     assert sum(entry.upper for entry in second) < sum(entry.upper for entry in first)
