@@ -5,6 +5,7 @@ import torch
 
 import torchabstract as ta
 from tests.analysis.models import by_hand, mlp
+from tests.capture.models import Apply
 from tests.search.oracles import after_rounds
 
 BOX = ta.Domain([0, 0, 0], [1, 1, 1], names=["a", "b", "c"])
@@ -105,3 +106,11 @@ def test_the_witness_of_a_group_stays_in_the_region():
     found = ta.direction(model, domain, ["kind"])["kind"]
     assert found.verdict in ("increasing", "unknown") and found.rise.lower <= 1 <= found.rise.upper <= 10.2
     assert domain.contains(torch.stack([*found.rise.witness, *found.fall.witness])).all()
+
+
+def test_an_unused_input_of_a_model_with_large_outputs():
+    """Folding the scalers leaves a drift above the default atol."""
+    model = Apply(lambda x, net: 1.1e9 * net((x - 0.3) / 7.1) + 3e9, by_hand(([[2, -1, 0]], [0])))
+    assert verdicts(model, BOX) == ["increasing", "decreasing", "constant"]
+    report = ta.impact(model, BOX, ["c"], timeout=None)
+    assert report.atol < report["c"].upper < 0.01 and report["c"].status == "loose"

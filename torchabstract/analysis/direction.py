@@ -74,7 +74,7 @@ def direction(
     impacts = _impacts(study, chosen, tolerance, progress)
     if tolerance is None:
         levels = tolerances.own_tolerances(
-            study, [columns[-1] for _, columns in chosen], [impact.upper for impact in impacts]
+            study, [_busiest(study, columns) for _, columns in chosen], [impact.upper for impact in impacts]
         )
     else:
         levels = study.rows.new_full((len(chosen), len(study.rows)), tolerance)
@@ -119,6 +119,10 @@ def _labels(domain: Domain, name: str) -> tuple[str, ...]:
     if (group := domain.one_hot.get(name)) and len(group.columns) > 1:
         return ("none",) * group.at_most_one + tuple(domain.names[i] for i in sorted(group.columns))
     return tuple(map(str, domain.categories.get(name, ())))
+
+
+def _busiest(study: Study, columns: tuple[int, ...]) -> int:
+    return max(columns, key=lambda column: float(study.network.layers[0].weight[:, column].abs().sum()))
 
 
 def _impacts(

@@ -54,10 +54,16 @@ def prove(
                 low, witness = known[i].lower, known[i].witness
             if low > high:
                 raise ArgumentError("the report to resume claims a bound that a witness beats; discard it")
-        halted = answer.status is Status.TIMEOUT and stop.budget.interrupted
-        reason = Status.INTERRUPTED if halted else answer.status
+        reason = _why_open(answer.status, stop)
         results.append(Answer(low, high, witness, stop.of(question).status(low, high, reason)))
     return results
+
+
+def _why_open(status: Status, stop: Stop) -> Status:
+    """The status of an interval that does not meet the stop once it is widened by the drift."""
+    if status in (Status.CLOSED, Status.DECIDED):
+        return Status.LOOSE
+    return Status.INTERRUPTED if status is Status.TIMEOUT and stop.budget.interrupted else status
 
 
 def motionless(study: Study) -> set[int]:

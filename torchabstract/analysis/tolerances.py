@@ -62,7 +62,10 @@ def own_tolerances(study: Study, columns: list[int], impacts: list[float]) -> Te
     floors = _floors(spread, size)
     effects = _probe(study, columns).minimum(floors.new_tensor(impacts)[:, None])
     resolved = floors.maximum(10 * _NOISE * size).clamp(NEGLIGIBLE * effects, 1e3 * NEGLIGIBLE * effects)
-    return resolved.where(effects > _NOISE * size, floors)
+    # All that is left of an input that the network does not read is the drift.
+    unread = ~study.network.layers[0].weight.any(0)[columns].cpu()
+    idle = floors.maximum(floors.new_tensor(3 * study.drift).where(unread[:, None], 0.0))
+    return resolved.where(effects > _NOISE * size, idle.nan_to_num(posinf=0.0))
 
 
 def _probe(study: Study, columns: list[int]) -> Tensor:
