@@ -18,8 +18,10 @@ from .. import search
 from ..analysis.study import Study
 from ..budget import Budget
 from ..capture import Lowered, fingerprint, lower, to_module
+from ..capture.loading import from_onnx
 from ..capture.tiers import alike
 from ..domain import Domain
+from ..export import onnx_bytes
 from ..network import UNIT, Head, Layer, Network
 from ..question import Answer, Question, Stop, output_rows
 from ..rewrites import combine_outputs, other_columns
@@ -203,19 +205,25 @@ class Removal:
         if file_dtype(dtype := self.plain.dtype) != dtype:  # the file is also run on the original's inputs
             domain = domain.outward(dtype)
         runs = [own if given is None else self.lower(given, domain)]
-        if given is None and not _same(stored := as_stored(own.network), own.network):
-            runs.append(self.lower(to_module(stored, stored.dtype), domain))
+        if given is None and (file := self._as_file(reduced.module, own.network)) is not None:
+            runs.append(self.lower(file, domain))
         rounding += max(self._running_error(own, run, domain) for run in runs)
         return self._capped(rounding, [_confined(run.network.head, run) for run in runs])
+
+    def _as_file(self, module: nn.Module, network: Network) -> nn.Module | None:
+        """The module as `ta.load` reads its ONNX file, unless that is the same."""
+        if network.curves:  # a file spells some curves with several operations, each of which rounds
+            return from_onnx(onnx_bytes(module))
+        stored = as_stored(network)
+        return None if _same(stored, network) else to_module(stored, stored.dtype)
 
     def _running_error(self, own: Lowered, run: Lowered, domain: Domain) -> float:
         """How far `run`, as it really runs, can be from `own` in exact arithmetic."""
         network = run.network.to(self.plain.device)
         ranges = self._ranges(network, domain)
-        error = run.rounding(ranges[1:])
-        if run is not own:
-            error += own.drift_given(ranges[1:] if _same(own.network, run.network) else None)
-            error += run.drift_given(ranges[1:]) + self._distance(network, ranges, own.network, domain)
+        error = run.rounding(ranges[1:]) + run.drift_given(ranges[1:])
+        error += own.drift_given(ranges[1:] if _same(own.network, run.network) else None)
+        error += self._distance(network, ranges, own.network, domain)
         return float(error.nan_to_num(math.inf, math.inf).max())
 
     def _distance(self, network: Network, ranges: Ranges, own: Network, domain: Domain) -> Tensor | float:
