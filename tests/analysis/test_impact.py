@@ -227,3 +227,11 @@ def test_no_bound_exceeds_the_range_of_the_head(head, output, width, timeout):
     scaled = Apply(lambda x: (x - 0.3) / 0.007)
     model = nn.Sequential(scaled, *by_hand(([[1, 1, 0], [-1, 1, 0], [0, -1, 1]], [0, 0, 0])), head)
     assert 0.999 * width < ta.impact(model, UNIT_BOX, ["a"], output, timeout=timeout)["a"].upper <= width
+
+
+@pytest.mark.parametrize("output", [0, 1])
+def test_no_bound_exceeds_the_range_of_an_output_that_is_squashed_alone(output):
+    model = Apply(lambda x: torch.cat([(900 * (x - 0.5))[:, :1].sigmoid(), 7 * x[:, :1]], 1))
+    assert ta.impact(model, UNIT_BOX, ["a"], output, timeout=0)["a"].upper == pytest.approx(
+        [1, 7][output], abs=1e-6 * output
+    )

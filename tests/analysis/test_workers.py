@@ -13,6 +13,8 @@ from joblib.parallel import ThreadingBackend
 import torchabstract as ta
 from tests.analysis import tasks
 from tests.analysis.models import mlp
+from tests.search.oracles import after_rounds
+from torchabstract import search
 from torchabstract.analysis.workers import spread
 from torchabstract.budget import Budget
 
@@ -24,9 +26,17 @@ def assert_closed_and_consistent(report):
         assert entry.status == "closed" and max(entry.lower, alone.lower) <= min(entry.upper, alone.upper)
 
 
-@pytest.mark.parametrize("method", ["search", "milp"])
-def test_local_workers(method):
-    assert_closed_and_consistent(ta.impact(MODEL, DOMAIN, timeout=None, method=method, n_jobs=2))
+def test_another_method_runs_in_worker_processes():
+    assert_closed_and_consistent(ta.impact(MODEL, DOMAIN, timeout=None, method="milp", n_jobs=2))
+
+
+def test_the_search_runs_on_threads_that_progress_can_stop(monkeypatch):
+    threads, solve = [], search.solve
+    monkeypatch.setattr(search, "solve", lambda *a, **k: threads.append(k.get("threads")) or solve(*a, **k))
+    model, domain = mlp(6, 24, 24, 1), ta.Domain([-3] * 6, [3] * 6)
+    report = ta.impact(model, domain, [0], timeout=None, n_jobs=2, progress=after_rounds(2))
+    assert threads == [2] and report[0].status == "interrupted"
+    assert_closed_and_consistent(ta.impact(MODEL, DOMAIN, timeout=None, n_jobs=2))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

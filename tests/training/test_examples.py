@@ -45,3 +45,10 @@ def test_research_script(run):
     (plain_error, plain_kept), (error, kept) = re.findall(r"test error ([\d.]+), (\d+) inputs", printed)
     assert (int(plain_kept), int(kept)) == (10, 2) and float(error) <= 1.1 * float(plain_error)
     assert len(files) == 4
+
+
+def test_demo(capsys):
+    with torch.random.fork_rng():
+        report = runpy.run_path(str(EXAMPLES / "demo.py"), run_name="__main__")["report"]
+    assert [entry.name for entry in report.ranked()] == ["area", "location", "age", "house_number"]
+    assert "'location': 'centre'" in capsys.readouterr().out

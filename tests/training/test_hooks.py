@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import torchabstract as ta
+from tests.capture.models import Apply, exactly
 from tests.reduction.models import mlp
 
 DOMAIN = ta.Domain.binary(5)
@@ -98,3 +99,18 @@ def test_a_failed_export_leaves_the_earlier_run_whole(tmp_path):
 
 def test_fill_values_alone_ask_for_a_reduction():
     assert ta.training.after_training(in_mid_training(), DOMAIN, fill={"x1": 1}).reduction.fill == {1: 1}
+
+
+@pytest.mark.parametrize(
+    "middle", [nn.GELU(), nn.Sequential(nn.LayerNorm(4), nn.Tanh()), Apply(lambda h: h * h.flip(1).sigmoid())]
+)
+def test_curved_models_are_reported_and_reduced(middle, tmp_path):
+    model = nn.Sequential(mlp([5, 4], faint=[1, 3]), middle, mlp([4, 1]))
+    outcome = ta.training.after_training(model, DOMAIN, 0.05, directory=tmp_path, timeout=None)
+    x, small = torch.cartesian_prod(*[torch.tensor([0.0, 1.0])] * 5), outcome.reduction
+    assert {1, 3} <= set(small.fill) and (
+        ta.load(outcome.files[-2])(x[:, small.kept]) - model(x)
+    ).abs().max() <= small.error <= 0.05
+    for i, entry in enumerate(outcome.report):
+        truth = exactly(model, x).view([2] * 5).diff(dim=i).abs().max().item()
+        assert truth <= entry.upper <= 1.01 * truth + outcome.report.atol

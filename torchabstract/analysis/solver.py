@@ -10,7 +10,7 @@ from ..errors import ArgumentError
 from ..network import Network
 from ..question import Answer, Question, Status, Stop
 from .methods import Method, method_named
-from .workers import spread, worker_count
+from .workers import spread, user_chose_workers, worker_count
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,16 @@ class Solver:
         known: list[Answer] | None = None,
         progress: search.Progress | None = None,
     ) -> list[Answer]:
-        """An interval for each question about `network`, in exact arithmetic."""
+        """An interval for each question about `network`, in exact arithmetic.
+
+        The search's workers are threads on one shared tree, unless the user has given joblib a backend.
+        """
         if progress is not None and not callable(progress):
             raise ArgumentError(f"progress is {progress!r}; give a function of (finished, total)")
+        if self.method.is_search and self.workers > 1 and not user_chose_workers():
+            return search.solve(
+                network, domain, questions, stop, known=known, progress=progress, threads=self.workers
+            )
         if self.workers == 1 or len(questions) <= 1:
             return self.method.solve(network, domain, questions, stop, known, progress)
         return self._deal(network, domain, questions, stop, known, progress)
@@ -70,4 +77,5 @@ class Solver:
 
 
 def _work(method: Method, *problem: Any) -> list[Answer]:
+    search.prepare()
     return method.solve(*problem)

@@ -65,7 +65,7 @@ def command(
     if saved is not None:
         settings = _continued(saved, settings)
     result: Report | Significance
-    stoppable = settings["method"] == "search" and settings["n_jobs"] == 1
+    stoppable = settings["method"] == "search"
     with progress_bar("Proving") as draw, CtrlC(draw, enabled=stoppable) as ctrl_c:
         if threshold is None:
             result = impact(model, domain, progress=ctrl_c.progress, **settings)

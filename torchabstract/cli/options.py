@@ -79,7 +79,7 @@ device = click.option(  # device: str | None
 )
 
 jobs = click.option(  # n_jobs: int
-    "--jobs", "n_jobs", type=int, default=1, show_default=True, help="Processes; -1 is one for each core."
+    "--jobs", "n_jobs", type=int, default=1, show_default=True, help="Cores to use; -1 is all."
 )
 
 json = click.option(  # json_path: str | None, for console.publish
