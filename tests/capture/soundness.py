@@ -20,8 +20,9 @@ def points(domain, dtype, seed):
 
 def violations(model, domain, seed=0):
     """What fails at sampled points, and whether the allowances are finite."""
-    lowered, wide = lower(model, domain), lower(copy.deepcopy(model).double(), domain)
+    lowered = lower(model, domain)
     network, found = lowered.network, []
+    wide = lower(copy.deepcopy(model).double(), domain.outward(network.dtype))
     x = points(domain.inward(network.dtype), network.dtype, seed)
     truth, noise = exactly(model, x), wide.rounding()
     with torch.no_grad():

@@ -283,3 +283,9 @@ def test_everyday_networks(path):
     expected = runtime_outputs(path, x)
     assert (lowered.network(x.double()) - expected).abs().max() < 1e-5 * expected.abs().max()
     assert lowered.drift < 1e-4 * expected.std()
+
+
+def test_a_product_of_very_different_sizes_passes_the_self_check():
+    model = Apply(lambda x: 1e8 * x[:, :1] * (1e-8 * x[:, 1:]))
+    model.example_input_array = torch.zeros(1, 2).double()
+    assert lower(model).tiers[0].products == 1

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from ..errors import ModelError
 from ..network import TINY
-from .balancing import RECIPROCAL
 from .definedness import NEEDS
 from .drift import survey
 from .folding import FoldedTape
@@ -40,9 +39,8 @@ def free_points(folded: FoldedTape) -> Tensor:
 
 def _predict(folded: FoldedTape, points: Tensor) -> Tensor:
     logits = points
-    for layer in folded.network.layers:  # without a domain, a divisor may be on either side of 0
-        z = layer.pre(logits)
-        logits = torch.where(layer.kinds == RECIPROCAL, 1 / z, layer.activate(z))
+    for tier in folded.tiers:  # as squares, products would cancel far beyond the model's own rounding
+        logits = tier(logits)
     if folded.head and folded.squash and folded.squash.kind == "log_softmax":
         return torch.nn.functional.linear(logits.log_softmax(-1), folded.head.weight, folded.head.bias)
     return folded.head(logits) if folded.head else logits

@@ -10,13 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..activations import kind_of
 from .steps import Box
-from .tiers import Tier
+from .tiers import RECIPROCAL, Tier
 
 POINTS = 64
 MAX_EXPONENT = 40
-RECIPROCAL = kind_of("reciprocal")
 
 
 def _points(box: Box) -> Tensor:

@@ -16,7 +16,7 @@ from ..activations import KINK, kind_of
 from ..network import TINY, UNIT, Layer
 from . import limits
 
-SQUARE, RSQRT = kind_of("square"), kind_of("rsqrt")
+SQUARE, RSQRT, RECIPROCAL = map(kind_of, ("square", "rsqrt", "reciprocal"))
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,11 @@ class Tier:
         return rows.split([self.plain, self.products, self.products, *(n.width for n in self.norms)], -1)
 
     def __call__(self, x: Tensor) -> Tensor:
-        plain, a, b, *groups = self.split(self.layer.activate(self.layer.pre(x)))
+        z = self.layer.pre(x)
+        # Until it is balanced for a domain, a divisor may be on either side of 0.
+        plain, a, b, *groups = self.split(
+            torch.where(self.layer.kinds == RECIPROCAL, 1 / z, self.layer.activate(z))
+        )
         return torch.cat(
             [plain, a * b, *(v * n.factor(v) for v, n in zip(groups, self.norms, strict=True))], -1
         )
