@@ -3,10 +3,15 @@
 python benchmarks/reduction.py ceiling CORPUS    binary networks against the best possible, by enumeration
 python benchmarks/reduction.py sparse CORPUS     the 45 noise inputs of friedman50_sparse
 python benchmarks/reduction.py corpus CORPUS     every network at a share of its output range
+python benchmarks/reduction.py everyday EVERYDAY correlated domains at a tenth of the output's range
+python benchmarks/reduction.py fills EVERYDAY    keep= against mean fills, on the test rows
 python benchmarks/reduction.py penalty           the penalty, group lasso and neither, on Friedman data
 """
 
 import json
+import random
+import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -87,6 +92,95 @@ def whole_corpus(corpus: Path, names: tuple[str, ...], timeout: float, share: fl
         figures = " ".join(f"{value:10.4g}" for value in (budget, small.error, small.lower))
         count = f"{len(small.fill)}/{len(domain)}"
         print(f"{name:18} {count:>7} {figures} {time.monotonic() - started:8.2f}  {small.status}")
+
+
+def table_domain(folder: Path, name: str, shape: str) -> tuple[ta.Domain, Tensor]:
+    """The domain of a network's training rows, and its test rows."""
+    domain = ta.Domain.from_data(folder / f"{name}.train.csv", target="target", shape=shape)
+    return domain, domain.encode(folder / f"{name}.test.csv").float()
+
+
+def onnxruntime_error(original: Path, reduced: Path, kept: list[int], x: Tensor) -> float:
+    import onnxruntime
+
+    def run(path: Path, rows: Tensor) -> Tensor:
+        session = onnxruntime.InferenceSession(path)
+        return torch.from_numpy(session.run(None, {session.get_inputs()[0].name: rows.numpy()})[0])
+
+    return float((run(original, x) - run(reduced, x[:, kept])).abs().max())
+
+
+def bad_points(model: nn.Module, small: ta.Reduction, domain: ta.Domain, starts: Tensor) -> Tensor:
+    """Where gradient ascent on the two real modules' difference ends, in the ellipsoid's own coordinates."""
+    assert domain.ellipsoid is not None
+    columns, axes = list(domain.ellipsoid.columns), domain.ellipsoid.axes * domain.ellipsoid.radius
+    x, steps = starts.double(), 200
+    for step in range(steps):
+        rows = x.float().requires_grad_()
+        (slope,) = torch.autograd.grad((model(rows) - small.model(rows[:, small.kept])).abs().sum(), rows)
+        moved = x.clone()
+        direction = nn.functional.normalize(slope[:, columns].double() @ axes, dim=1)
+        moved[:, columns] += 0.2 * (1 - step / steps) * direction @ axes.T
+        # Back into the ellipsoid first: cutting at the box alone would leave a thin one far behind.
+        excess = (1.0001 * domain.ellipsoid.distance(moved)).clamp(min=1)[:, None]
+        moved[:, columns] = domain.ellipsoid.centre + (moved[:, columns] - domain.ellipsoid.centre) / excess
+        x = moved.where(domain.contains(moved.float())[:, None], x)
+    return x.float()
+
+
+@main.command()
+@corpus_argument
+@click.argument("names", nargs=-1)
+@click.option("--timeout", default=30.0)
+@click.option("--share", default=0.1, help="The budget, as a share of the output's range over the table.")
+def everyday(corpus: Path, names: tuple[str, ...], timeout: float, share: float) -> None:
+    """The last two errors are onnxruntime's: on the test rows inside, and after a gradient search."""
+    reference = json.loads((corpus / "reference.json").read_text())
+    print(
+        "network             dropped     budget  certified   rounding    witness  test rows   gradient  check"
+    )
+    for name in names or reference:
+        original, budget = corpus / f"{name}.onnx", share * reference[name]["output_range"]
+        model, (domain, test) = ta.load(original), table_domain(corpus, name, "correlated")
+        small, inside = ta.reduce(model, domain, budget, timeout=timeout), test[domain.contains(test)]
+        count = f"{len(small.fill)}/{len(domain)}"
+        if not small.within_budget:
+            print(f"{name:19} {count:>7} {budget:10.4g} {'':10} {small.certificate.rounding:10.4g}")
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            small.save(path := Path(folder, "small.onnx"))
+            outcome = ta.check(model, ta.load(path), small.certificate, domain=domain, max_error=budget)
+            found = bad_points(model, small, domain, torch.cat([inside[:128], small.witness[None]]))
+            seen = [onnxruntime_error(original, path, small.kept, x) for x in (inside, found)]
+        if max(seen) > small.error:
+            raise SystemExit(f"{name}: an error of {max(seen)} is above the certified {small.error}")
+        figures = (budget, small.error, small.certificate.rounding, small.lower, *seen)
+        print(f"{name:19} {count:>7}", *(f"{value:10.4g}" for value in figures), "", outcome.verdict)
+
+
+@main.command()
+@corpus_argument
+@click.argument("names", nargs=-1)
+@torch.no_grad()
+def fills(corpus: Path, names: tuple[str, ...]) -> None:
+    """The test RMSE over that of mean fills, for random kept sets and each one-hot group dropped alone."""
+    print("network             shape       sets  median   worst")
+    for name in names or sorted(path.stem for path in corpus.glob("*.onnx")):
+        model = ta.load(corpus / f"{name}.onnx")
+        for shape in ("box", "correlated"):
+            (domain, x), draw, ratios = table_domain(corpus, name, shape), random.Random(0), []
+            inputs, means = (
+                [label for label, _ in domain.select()],
+                domain.encode(corpus / f"{name}.train.csv").mean(0),
+            )
+            sets = [draw.sample(inputs, count) for count in (1, 3, 5, len(inputs) // 2, len(inputs) - 2)]
+            for keep in sets + [[label for label in inputs if label != group] for group in domain.one_hot]:
+                small = ta.reduce(model, domain, keep=keep, timeout=0)  # the fills do not wait for the proof
+                filled = means.float().repeat(len(x), 1)
+                filled[:, small.kept] = x[:, small.kept]
+                errors = small.model(x[:, small.kept]) - model(x), model(filled) - model(x)
+                ratios.append(float(errors[0].norm() / errors[1].norm()))
+            print(f"{name:19} {shape:11} {len(ratios):4} {statistics.median(ratios):7.2f} {max(ratios):7.2f}")
 
 
 def friedman(count: int) -> tuple[Tensor, Tensor]:

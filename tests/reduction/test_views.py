@@ -79,11 +79,12 @@ def test_fill_and_test_rows(run, tmp_path):
     (tmp_path / "rows.csv").write_text(
         "target,f,e,d,c,b,a\n5,0,1,0,1,0,1\n6,1,0,0,1,1,0\n7,0,0,0,0,0,2\n8,1,1,1,1,1,1\n"
     )
-    result = run(f"{REDUCE} --drop b,e --fill b=1 --test rows.csv --json - --html page.html")
+    result = run(f"{REDUCE} --drop b,e --fill b=1 --test rows.csv --json - --html page.html --title Pumps")
     found = json.loads(result.stdout)
     assert found["dropped"][0] == {"position": 1, "name": "b", "fill": 1.0} and found["shift"] == [0.0]
     assert (found["observed"]["rows"], found["observed"]["inside"]) == (4, 0.75)
     assert 0 < found["observed"]["largest_inside"] <= found["error"]
+    assert "<title>Pumps</title>" in (tmp_path / "page.html").read_text()
     for text in (result.stderr, (tmp_path / "page.html").read_text()):
         assert "Observed on 4 rows, not proved" in text and "75% of them lie in the domain" in text
 

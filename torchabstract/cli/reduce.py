@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 )
 @options.json
 @options.html
+@options.title
 def command(
     model_path: str,
     domain_options: sources.DomainOptions,
@@ -52,6 +53,7 @@ def command(
     certificate: str | None,
     json_path: str | None,
     html_path: str | None,
+    title: str | None,
     **settings: Any,
 ) -> None:
     """Make a model with fewer inputs from MODEL, and prove how far apart the two can be.
@@ -87,7 +89,7 @@ def command(
         small.save(out, certificate)
         say(f"Wrote {out} and {certificate}.")
     if html_path:
-        small.to_html(html_path)
+        small.to_html(html_path, title=title)
     if ctrl_c.pressed:
         say("Interrupted. The error above holds.")
         raise SystemExit(INTERRUPTED)

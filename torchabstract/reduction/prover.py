@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..budget import Budget
 from ..question import Answer, Status, Stop
-from .choice import Choice, Unit
+from .choice import Unit
 from .removal import Allowance, Reduced, Removal
 from .scout import Draft, Scout
 
@@ -95,12 +95,6 @@ class Prover:
         if earlier is None or answer.upper <= earlier.answer.upper:
             self.proofs[choice.columns] = proof
         return proof
-
-    def screen(self, choice: Choice, clock: Budget) -> float:
-        """The bound that a search starts from, for comparing choices."""
-        posed = self.removal.pose(choice)
-        known = Answer(0.0, math.inf, posed.pair(self.best.proof.point), Status.TIMEOUT)
-        return self.removal.solve(posed, self.stop(clock), [known], self.pace.meter(0))[0].upper
 
     def attempt(self, draft: Draft, budget: float, clock: Budget, rounds: float) -> tuple[Proof, bool | None]:
         """Make the draft the best if it is proved to fit. Returns the last proof, and None if it is open."""

@@ -23,7 +23,7 @@ def ladder_for(prover: Prover, forced: Unit, units: Sequence[Unit], clock: Budge
     if scout.predictor:
         slopes = scout.gradients()
         order = _with_predictions(prover, slopes, forced, units, clock)
-        return PredictingLadder(scout, forced, order, slopes, prover.screen)
+        return PredictingLadder(scout, forced, order, slopes, prover.removal.screen)
     weights = sum(layer.weight.numel() for layer in network.layers)
     if len(units) == 1:
         scores = [0.0]

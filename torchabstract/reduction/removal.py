@@ -110,6 +110,11 @@ class Removal:
         problem = posed.network, posed.domain, questions or [posed.question]
         return self.study.solver.solve(*problem, stop, known, progress)
 
+    def screen(self, choice: Choice, clock: Budget) -> float:
+        """A quick bound on the choice's error, for comparing choices."""
+        posed = self.pose(choice)
+        return search.slope_bounds(posed.network, posed.domain, [posed.question], clock)[0]
+
     def inside(self, x: Tensor) -> Tensor:
         """A point of the domain near x, which the model's dtype holds exactly."""
         x = x.cpu().to(self.plain.dtype).double()

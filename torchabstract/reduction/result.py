@@ -130,9 +130,9 @@ class Reduction:
         """The trade-off curve of inputs dropped against certified error. Needs matplotlib."""
         return self.tradeoff.plot()
 
-    def to_html(self, path: FilePath | None = None) -> str:
+    def to_html(self, path: FilePath | None = None, *, title: str | None = None) -> str:
         """A self-contained page for an auditor, also written to path if given."""
-        page = self._render("reduction.html")
+        page = self._render("reduction.html", title)
         if path is not None:
             write_atomically(path, page)
         return page
@@ -140,11 +140,11 @@ class Reduction:
     def _repr_html_(self) -> str:
         return self._render("reduction_notebook.html")
 
-    def _render(self, template: str) -> str:
+    def _render(self, template: str, title: str | None = None) -> str:
         from ..report.page import render
 
         words: dict[str, Any] = {"output": self._subject(), "size": self._size(), "fates": self._fates()}
-        return render(template, small=self, claim=self.certificate, **words)
+        return render(template, title=title, small=self, claim=self.certificate, **words)
 
     def _subject(self) -> str:
         claim = self.certificate

@@ -13,7 +13,7 @@ from .ranking import ladder_for
 from .typical import move_towards_typical
 
 _FIRST_ROUNDS, _MORE_ROUNDS = 16, 3  # what a proof gets at first, and the factor by which that grows
-_RUNGS, _RUNG_ROUNDS = 24, 8  # sets on the trade-off curve, and the work for each
+_RUNGS, _RUNG_ROUNDS = 24, 16  # sets on the trade-off curve, and the work for each
 _NEXT_ROUNDS = 300  # the least work for the next larger set
 _CURVE_RTOL = 0.05
 
