@@ -2,6 +2,7 @@
 
 from dataclasses import fields
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,6 +12,13 @@ from .guess.branch import CANDIDATES, Split
 
 ROOT = 0
 """The slot of the box that holds every question's pairs."""
+
+
+def _untouched(like: Tensor, count: int) -> Tensor:
+    """NumPy asks the system for huge pages, which take far less time to touch first."""
+    if like.device.type != "cpu":
+        return like.new_empty(count, *like.shape[1:])
+    return torch.from_numpy(np.empty((count, *like.shape[1:]), like.numpy().dtype))
 
 
 class Pool:
@@ -53,14 +61,12 @@ class Pool:
         return self.capacity - self._used + len(self._free)
 
     def _reserve(self, count: int) -> None:
-        """Growing eightfold keeps a small search small, and the copy a small part of the cap."""
+        """A small search stays small. A large one takes its whole cap at once, so that little is copied."""
         if count <= len(self.store.box):
             return
-        size = max(self.capacity, count)
-        while size // 8 >= count:
-            size //= 8
+        size = max(self.capacity // 64 if count <= self.capacity // 64 else self.capacity, count)
         try:
-            larger = [part.new_empty(size, *part.shape[1:]) for part in self._parts()]
+            larger = [_untouched(part, size) for part in self._parts()]
         except torch.OutOfMemoryError:
             self.capacity = max(size // 2, len(self.store.box))
             raise
