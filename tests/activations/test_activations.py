@@ -133,13 +133,8 @@ def random_hexagons(kind, count=600):
 
 def _bounds(activation, cost, other_cost, weight, other_weight, *ends):
     pair = Hexagon(*map(Interval, ends[::2], ends[1::2]))
-    hull, (image, passage) = activation.hull(pair), activation.image(pair, cost * 0)
-    scores = (
-        cost * v.h + other_cost * v.h_other - weight * v.z - other_weight * v.z_other for v in hull.vertices
-    )
-    support = Interval.spanning(*scores).high
-    if hull.error:
-        support = support + hull.error.support(Pair(cost, other_cost))
+    image, passage = activation.image(pair, cost * 0)
+    support = activation.support(pair, Pair(cost, other_cost), Pair(weight, other_weight))
     return support, *activation.lines(pair.first), *passage, *image.first, *image.delta
 
 
@@ -172,7 +167,16 @@ def test_hull_lines_and_image_hold_at_points_of_the_hexagon(kind, backend):
 
 
 @each_curve
-def test_the_hull_errs_in_the_difference_by_a_share_of_delta(kind):
-    z, delta = (Interval(*torch.tensor(ends, dtype=torch.float64)[:, None]) for ends in ([1, 1.2], [0, 1e-6]))
-    pair = Hexagon(z.plus(delta), z, delta)
-    assert activation_of(kind, z.low).hull(pair).error.delta.magnitude < 5e-3 * 1e-6
+@pytest.mark.parametrize(
+    ("low", "high", "delta"), [(1, 1.2, 1e-6), (0.5, 40, 0.5), (-30, 30, 0.1), (-6, 6, 3)]
+)
+def test_the_support_is_sharp_beside_the_change_that_delta_makes(kind, low, high, delta):
+    if NAMES[kind] in ("exp", "square") or CURVES[kind].positive_only:
+        low, high = max(low, 0.5), min(high, 4)
+    other = torch.linspace(low, high, 20_001, dtype=torch.float64)[:, None]
+    z, one = other + delta * torch.linspace(0, 1, 21).double(), torch.ones(1).double()
+    change = reference(kind, z, one) - reference(kind, other, one)
+    ends = low, high + delta, low, high, 0, delta
+    support = CURVE_BOUNDS(kind, *(one * x for x in (1, 1, -1, 0.3, -0.3, *ends)))[0]
+    allowed = 0.25 if NAMES[kind] == "hardswish" else 0.08  # its slope jumps
+    assert 0 <= support - (change - 0.3 * (z - other)).max() <= allowed * change.abs().max()

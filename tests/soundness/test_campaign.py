@@ -2,7 +2,7 @@ import pytest
 
 from tests.soundness.campaign import check
 from torchabstract import lanes
-from torchabstract.activations import Hull, Interval, Kink
+from torchabstract.activations import Interval, Kink
 from torchabstract.search import bounding
 
 
@@ -17,8 +17,8 @@ def _lower_the_dual_bound(monkeypatch):
 
 
 def _lose_the_kinks(monkeypatch):
-    hull = Kink.hull
-    monkeypatch.setattr(Kink, "hull", lambda *parts: Hull(hull(*parts).vertices[:6], None))
+    vertices = Kink.vertices
+    monkeypatch.setattr(Kink, "vertices", lambda *parts: vertices(*parts)[:6])
 
 
 def _narrow_the_intervals(monkeypatch):

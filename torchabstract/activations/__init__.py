@@ -1,6 +1,6 @@
 """What a neuron does to its input, behind one interface. A new curve is a class and an entry in `CURVES`."""
 
-from .activation import Activation, Hull, Lines, Passage, Vertex
+from .activation import Activation, Lines, Passage, Vertex
 from .curve import Curve
 from .intervals import TINY, UNIT, Hexagon, Interval, Pair
 from .kink import Kink
@@ -16,7 +16,6 @@ __all__ = [
     "AnyCurve",
     "Curve",
     "Hexagon",
-    "Hull",
     "Interval",
     "Kink",
     "Lines",

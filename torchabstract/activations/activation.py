@@ -1,7 +1,8 @@
 """All that the rest of the code may ask of an activation σ.
 
-The methods are plain arithmetic, so they serve tensors and kernels alike. Their bounds hold up to a few
-roundings of numbers no larger than `magnitude`, which the caller covers. Any further error is included.
+The methods are plain arithmetic, for kernels; `value`, `values` and `slopes` serve plain tensors too. Their
+bounds hold up to a few roundings of numbers no larger than `magnitude`, which the caller covers. Any further
+error is included.
 """
 
 from abc import ABC, abstractmethod
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .intervals import Hexagon, Interval
+from .intervals import Hexagon, Interval, Pair
 
 
 class Lines(NamedTuple):
@@ -39,13 +40,6 @@ class Vertex(NamedTuple):
     h_other: Tensor
 
 
-class Hull(NamedTuple):
-    """Each (z, z', σ(z), σ(z')) is a mixture of the vertices, but for an error in the outputs."""
-
-    vertices: list[Vertex]
-    error: Hexagon | None
-
-
 @dataclass(frozen=True, eq=False)
 class Activation(ABC):
     parameter: Tensor  # a kink's slope below zero, or ELU's α
@@ -66,7 +60,7 @@ class Activation(ABC):
 
     @abstractmethod
     def magnitude(self, pair: Hexagon, image: Hexagon) -> Tensor:
-        """At least |σ(z)|, and a fair share of every term that `image` and `hull` compute with."""
+        """At least |σ(z)|, and a fair share of every term that `image` and `support` compute with."""
 
     @abstractmethod
     def chord(self, z: Interval) -> Tensor:
@@ -80,8 +74,12 @@ class Activation(ABC):
         """The outputs' hexagon for a tight one, and the passage that is best if δ is known to ± unknown."""
 
     @abstractmethod
-    def hull(self, pair: Hexagon) -> Hull:
-        """For a tight hexagon. The number of vertices does not depend on it."""
+    def support(self, pair: Hexagon, on_h: Pair, on_z: Pair) -> Tensor:
+        """At least the largest value of Σ on_h·σ(z) − on_z·z over both copies, on a tight hexagon."""
+
+    @abstractmethod
+    def vertices(self, pair: Hexagon) -> list[Vertex]:
+        """A fixed number of points at which such forms are about largest. Only for guesses."""
 
     @abstractmethod
     def bends(self, z: Interval) -> Tensor:

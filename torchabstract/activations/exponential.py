@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from ..lanes import minimum, where
-from .curve import Curve, Derivatives, Landmark
+from .curve import Curve, Landmark
 from .intervals import Interval
+from .profile import Derivatives, Outline
 
 
 class Exp(Curve):
@@ -24,7 +25,11 @@ class Exp(Curve):
 class Elu(Curve):
     """z above zero and α·(e^z − 1) below."""
 
-    name = "elu"
+    name, zone = "elu", 2.0
+
+    def outline(self, z: Interval) -> Outline:
+        zero, falls = z.low * 0, self.parameter < 0
+        return Outline(where(falls, zero, -math.inf), where(falls, math.inf, zero), super().outline(z).zone)
 
     def derivatives(self, z: Tensor) -> Derivatives:
         slope, above = self.parameter * minimum(z, 0.0).exp(), z > 0

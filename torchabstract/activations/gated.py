@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from ..lanes import clamp, maximum, where
-from .curve import Curve, Derivatives, Landmark
+from .curve import Curve, Landmark
+from .profile import Derivatives
 from .squashing import SATURATED, logistic
 
 
@@ -24,6 +25,7 @@ class Gelu(Gated):
     """The gate is the normal distribution function."""
 
     name, most_twist = "gelu", 0.78
+    convex, zone = (-1.41421356237, 1.41421356237), 2.0
     turns = (-2.0, -1.41421356237, -0.751791524694, 0.0, 1.41421356237, 2.0)
 
     def gate(self, z: Tensor) -> Derivatives:
@@ -35,6 +37,7 @@ class GeluTanh(Gated):
     """The gate is (1 + tanh(√(2/π)·(z + 0.044715·z³))) / 2."""
 
     name, most_twist = "gelu_tanh", 0.78
+    convex, zone = (-1.41850400879, 1.41850400879), 2.0
     turns = (-2.01348072462, -1.41850400879, -0.752461422071, 0.0, 1.41850400879, 2.01348072462)
 
     def gate(self, z: Tensor) -> Derivatives:
@@ -47,6 +50,7 @@ class GeluTanh(Gated):
 
 class Silu(Gated):
     name, most_twist = "silu", 0.31
+    convex, zone = (-2.39935728052, 2.39935728052), 3.5
     turns = (-3.43584099354, -2.39935728052, -1.27846454276, 0.0, 2.39935728052, 3.43584099354)
 
     def gate(self, z: Tensor) -> Derivatives:
@@ -57,6 +61,7 @@ class Mish(Gated):
     """The gate is tanh(softplus(z)) = n / (n + 2), with n = e^z·(e^z + 2)."""
 
     name, most_twist = "mish", 0.59
+    convex, zone = (-2.25637639636, 1.49057117949), 3.0
     turns = (-3.26733784652, -2.25637639636, -1.19243121452, -0.0879344313149, 1.49057117949, 2.11484256302)
 
     def gate(self, z: Tensor) -> Derivatives:
@@ -71,6 +76,7 @@ class Hardswish(Gated):
     """The gate is a ramp from −3 to 3."""
 
     name, turns, most_twist = "hardswish", (-1.5,), 0.0
+    convex, zone = (-3.0, 3.0), 5.0
 
     def gate(self, z: Tensor) -> Derivatives:
         zero = z * 0

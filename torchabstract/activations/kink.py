@@ -5,8 +5,8 @@ from collections.abc import Callable
 from torch import Tensor
 
 from ..lanes import clamp, maximum, minimum, ratio, where
-from .activation import Activation, Hull, Lines, Passage, Vertex
-from .intervals import Hexagon, Interval
+from .activation import Activation, Lines, Passage, Vertex
+from .intervals import Hexagon, Interval, Pair
 
 
 def _change(part: Callable[[Tensor, float], Tensor], pair: Hexagon) -> Interval:
@@ -80,7 +80,7 @@ class Kink(Activation):
         )
         return Hexagon(self.values(first), self.values(second), change), passage
 
-    def hull(self, pair: Hexagon) -> Hull:
+    def vertices(self, pair: Hexagon) -> list[Vertex]:
         """The axes cut the hexagon into pieces on which σ is linear, so their corners span the exact hull.
 
         A hexagon that an axis misses repeats some points.
@@ -95,9 +95,11 @@ class Kink(Activation):
             (maximum(other_kink + least, low), other_kink),
             (minimum(other_kink + most, high), other_kink),
         ]
-        return Hull(
-            [Vertex(z, other, self.value(z), self.value(other)) for z, other in corners + on_axes], None
-        )
+        return [Vertex(z, other, self.value(z), self.value(other)) for z, other in corners + on_axes]
+
+    def support(self, pair: Hexagon, on_h: Pair, on_z: Pair) -> Tensor:
+        (a, b), (c, d) = on_h, on_z
+        return maximum(*((a * v.h - c * v.z) + (b * v.h_other - d * v.z_other) for v in self.vertices(pair)))
 
     def bends(self, z: Interval) -> Tensor:
         """An end of exactly zero counts: it marks a split, which only a multiplier can enforce."""

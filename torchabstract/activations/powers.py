@@ -1,12 +1,14 @@
 """Powers and the logarithm. With them, products and normalisations are chains of affine layers too."""
 
+import math
 from typing import ClassVar
 
 from torch import Tensor
 
 from ..lanes import maximum
-from .curve import Curve, Derivatives
+from .curve import Curve
 from .intervals import Interval
+from .profile import Derivatives, Outline
 
 
 class Square(Curve):
@@ -30,12 +32,18 @@ class _Power(Curve):
         value, slope = self.tangent(z)
         return Derivatives(value, slope, slope * (self.power - 1) / z)
 
+    def outline(self, z: Interval) -> Outline:
+        """The zone makes for about equal ratios between the stations."""
+        left, right, _ = super().outline(z)
+        return Outline(left, right, (z.magnitude * (z.low.abs() + 1e-6 * z.magnitude)).sqrt() + 1e-150)
+
     def twist(self, z: Interval, curvature: Interval) -> Tensor:
         return curvature.magnitude * (2 - self.power) / maximum(z.low, 0.0).abs()
 
 
 class Sqrt(_Power):
     name, power = "sqrt", 0.5
+    convex = (-math.inf, -math.inf)
 
     def tangent(self, z: Tensor) -> tuple[Tensor, Tensor]:
         return z.sqrt(), 0.5 / z.sqrt()
@@ -43,6 +51,7 @@ class Sqrt(_Power):
 
 class Log(_Power):
     name, power = "log", 0.0
+    convex = (-math.inf, -math.inf)
 
     def tangent(self, z: Tensor) -> tuple[Tensor, Tensor]:
         return z.log(), 1 / z

@@ -7,12 +7,13 @@ from torch import Tensor
 
 from ..lanes import switch
 from .activation import Activation
-from .curve import Curve, Derivatives, Profile
+from .curve import Curve
 from .exponential import Elu, Exp
 from .gated import Gelu, GeluTanh, Hardswish, Mish, Silu
 from .intervals import Interval
 from .kink import Kink
 from .powers import Log, Reciprocal, Rsqrt, Sqrt, Square
+from .profile import Derivatives, Outline, Profile
 from .squashing import Sigmoid, Softplus, Tanh
 
 KINK = 0
@@ -38,13 +39,15 @@ def _for_each_curve(method: Callable[..., tuple[Tensor, ...]]) -> list[Callable[
     return [lambda parameter, *z, curve=curve: method(curve(parameter), *z) for curve in CURVES.values()]
 
 
-def _flat_profile(curve: Curve, low: Tensor, high: Tensor) -> tuple[Tensor, ...]:
-    value, slope, curvature, twist, noise = curve.profile(Interval(low, high))
+def _flat_profile(curve: Curve, low: Tensor, high: Tensor, *ends: Tensor) -> tuple[Tensor, ...]:
+    found = curve.profile_between(Interval(low, high), Derivatives(*ends[:3]), Derivatives(*ends[3:]))
+    value, slope, curvature, twist, noise = found
     return *value, *slope, *curvature, twist, noise
 
 
 _VALUE = _for_each_curve(lambda curve, z: (curve.value(z),))
 _DERIVATIVES = _for_each_curve(lambda curve, z: curve.derivatives(z))
+_OUTLINE = _for_each_curve(lambda curve, *z: curve.outline(Interval(*z)))
 _PROFILE = _for_each_curve(_flat_profile)
 
 
@@ -60,11 +63,12 @@ class AnyCurve(Curve):
     def derivatives(self, z: Tensor) -> Derivatives:
         return Derivatives(*switch(self.kind - 1, _DERIVATIVES, self.parameter.to(z.dtype), z))
 
-    def profile(self, z: Interval) -> Profile:
-        *ends, twist, noise = switch(self.kind - 1, _PROFILE, self.parameter, *z)
+    def outline(self, z: Interval) -> Outline:
+        return Outline(*switch(self.kind - 1, _OUTLINE, self.parameter.to(z.low.dtype), *z))
+
+    def profile_between(self, z: Interval, one_end: Derivatives, other_end: Derivatives) -> Profile:
+        *ends, twist, noise = switch(
+            self.kind - 1, _PROFILE, self.parameter.double(), *z, *one_end, *other_end
+        )
         value, slope, curvature = map(Interval, ends[::2], ends[1::2])
         return Profile(value, slope, curvature, twist, noise)
-
-    @property
-    def _everywhere(self) -> bool:
-        return sum((self.kind == kind) * 1 for kind, curve in CURVES.items() if curve.positive_only) == 0

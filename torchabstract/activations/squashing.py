@@ -1,9 +1,12 @@
 """The logistic function, and the curves made from it."""
 
+import math
+
 from torch import Tensor
 
 from ..lanes import clamp, maximum
-from .curve import Curve, Derivatives
+from .curve import Curve
+from .profile import Derivatives
 
 SATURATED = 40.0
 """Beyond this, e^−z is below float64's resolution of 1."""
@@ -23,6 +26,7 @@ def sigmoid(z: Tensor) -> Tensor:
 
 class Sigmoid(Curve):
     name, turns, most_twist = "sigmoid", (-1.31695789692, 0.0, 1.31695789692), 0.125
+    convex, zone = (-math.inf, 0.0), 4.0
 
     def derivatives(self, z: Tensor) -> Derivatives:
         return logistic(z)
@@ -30,6 +34,7 @@ class Sigmoid(Curve):
 
 class Tanh(Curve):
     name, turns, most_twist = "tanh", (-0.658478948462, 0.0, 0.658478948462), 2.0
+    convex, zone = (-math.inf, 0.0), 2.0
 
     def derivatives(self, z: Tensor) -> Derivatives:
         value, slope, curvature = logistic(2 * z)
@@ -40,6 +45,7 @@ class Softplus(Curve):
     """log(1 + e^z)."""
 
     name, turns, most_twist = "softplus", (0.0,), 0.0963
+    zone = 4.0
 
     def derivatives(self, z: Tensor) -> Derivatives:
         near = clamp(z, -SATURATED, SATURATED)

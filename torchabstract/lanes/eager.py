@@ -56,14 +56,14 @@ class Records:
 
 @dataclass(eq=False)
 class Cell:
+    zero: Tensor
     value: Tensor
 
     def get(self) -> Tensor:
         return self.value
 
     def set(self, value: Any) -> None:
-        self.value = torch.empty_like(self.value)
-        self.value[:] = value
+        self.value = (self.zero + value).to(self.zero.dtype)
 
     def total(self, value: Tensor) -> Tensor:
         return value.sum(0) if value.ndim == 2 else value
@@ -111,7 +111,7 @@ class Eager:
         return functions[index](*values)
 
     def cell(self, dtype: torch.dtype) -> Cell:
-        return Cell(self.constant(0, dtype))
+        return Cell(*[self.constant(0, dtype)] * 2)
 
     def column(self, count: int, dtype: torch.dtype) -> Column:
         return Column(torch.full((count, self.batch), torch.nan, dtype=dtype, device=self.device))

@@ -62,7 +62,10 @@ def switch(index: int, functions: Sequence[Callable[..., tuple[Tensor, ...]]], *
 
 
 class Variable:
-    """One number for each lane. A loop over rows can gather a value of each row in it, but not read it."""
+    """One number for each lane, and for each row if it is made inside a loop over rows.
+
+    A loop over rows can gather a value of each row in it, but not read it.
+    """
 
     def __init__(self, start: Tensor | float = 0.0, dtype: torch.dtype = torch.float64) -> None:
         self._cell = BACKEND.get().cell(dtype)

@@ -126,7 +126,7 @@ class Relaxation:
                 self.state[i] = Pair(*(where(is_open, beta, 0.0) for beta in self.state[i]))
                 self._count.add(is_open.double())
                 if not isinstance(activation, Kink):
-                    self._keep_grid(i, activation.hull(z).vertices)
+                    self._keep_grid(i, activation.vertices(z))
 
     def _keep_grid(self, row: Index, vertices: list[Vertex]) -> None:
         """A curve's hull is dear, so it is stored, and measured from its middle for precision."""
@@ -139,7 +139,7 @@ class Relaxation:
 
     def _vertices(self, activation: Activation, row: Index) -> tuple[list[Vertex], Vertex | None]:
         if isinstance(activation, Kink):
-            return activation.hull(self.box[row]).vertices, None
+            return activation.vertices(self.box[row]), None
         return [self._grid(place)[row] for place in range(GRID)], self._origin[row]
 
     def _maximiser(self, activation: Activation, row: Index, sharpness: Tensor) -> tuple[Vertex, Axes]:
@@ -198,7 +198,7 @@ class Relaxation:
             self._inputs.u[i] = u = clamp(old + (cost.first + cost.second) * rate * speed, -1.0, 1.0)
             self.values[i] = x = middle + (u + beyond * (u - old)) * radius
             for _ in if_any(varies):
-                corners = Kink(x * 0 + 1).hull(self.box[i]).vertices[:6]
+                corners = Kink(x * 0 + 1).vertices(self.box[i])[:6]
                 mean, _variance = _smoothed(corners, cost, Pair(x * 0, x * 0), sharpness)
                 self.values[i] = Pair(where(varies, mean.z, x), where(varies, mean.z_other, x))
 

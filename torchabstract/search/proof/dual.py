@@ -5,7 +5,7 @@ layer before, and for the logits λ is the objective. Summed over both copies an
 
     objective = Σ μ·bias + Σ (λ·σ(z) − μ·z) + λ₀·x.
 
-Each neuron's term is at most its largest value on the activation's hull, and the last is largest at the
+Each neuron's term is at most its largest value on its hexagon, and the last is largest at the
 edge of the inputs' region. With the best weights, this is the bound of the convex relaxation.
 """
 
@@ -32,15 +32,7 @@ def certify(found: Propagation, cost: Table[Pair], chord: Table[Pair], multiplie
             weight[i] = on_z = Pair(
                 *(c * h + m for c, h, m in zip(chord[i], on_h, multipliers[i], strict=True))
             )
-            vertices, error = activation.hull(box[i])
-            best = maximum(
-                *(
-                    on_h.first * v.h - on_z.first * v.z + on_h.second * v.h_other - on_z.second * v.z_other
-                    for v in vertices
-                )
-            )
-            if error:
-                best = best + error.support(on_h)
+            best = activation.support(box[i], on_h, on_z)
             bound.add(best + (on_z.first + on_z.second) * chain.bias[i])
             terms.add(_size(on_h) * sizes.h[i] + _size(on_z) * sizes.z[i] + best.abs())
         chain.backward(layer, weight, cost)
