@@ -160,6 +160,7 @@ def test_the_costs_of_dropping_and_swapping_against_least_squares():
     first, second, *_ = order
     assert first == min(range(5), key=lambda i: cost((5, i)))
     assert order[second] == pytest.approx(cost((5, first, second)) - cost((5, first)))
+    assert predictor.cost(slopes, (0, 1, 2)) == pytest.approx(cost((0, 1, 2)))
     swaps = predictor.swaps(slopes, (0, 1, 2), range(1, 6), 100)
     assert len(swaps) == 6 and all(0 in dropped for _, dropped in swaps)
     assert [ratio for ratio, _ in swaps] == pytest.approx([cost(s) / cost((0, 1, 2)) for _, s in swaps])

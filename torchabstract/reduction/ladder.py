@@ -1,23 +1,15 @@
 """Ever larger sets of inputs to drop, from the least important input up. All errors here are estimates."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
-
-from torch import Tensor
+from collections.abc import Iterable, Sequence
 
 from ..budget import Budget
-from .choice import Choice, Unit
+from .choice import Unit
 from .scout import Draft, Scout
 
 _NEIGHBOURS = 48  # sets that one round of the local search looks at
 _FINALISTS = 6
 _ROUNDS = 4
 _REJECTIONS = 4  # refuted sets of one size after which that size is given up
-_SWAPS = 50  # that improve a set with predictions
-_SCREENED, _NEAR = (
-    12,
-    2.0,
-)  # swaps whose bounds are compared, where the set's is within this factor of the room
 
 
 class Ladder:
@@ -78,7 +70,7 @@ class Ladder:
             if found is None or (found.estimate >= best.estimate and not refused):
                 break
             best = found
-            self._move_to_front(best)
+            self._move_to_front(best.choice.columns)
         return best
 
     def _best_neighbour(self, rung: int, clock: Budget) -> Draft | None:
@@ -102,8 +94,8 @@ class Ladder:
         finalists = self._drafted(sorted(sets, key=self._glances.__getitem__)[:_FINALISTS], clock)
         return min(finalists, key=lambda draft: draft.estimate, default=None)
 
-    def _move_to_front(self, draft: Draft) -> int:
-        dropped = set(draft.choice.columns)
+    def _move_to_front(self, columns: Unit) -> int:
+        dropped = set(columns)
         self.units.sort(key=lambda unit: unit[0] not in dropped)
         return sum(unit[0] in dropped for unit in self.units)
 
@@ -112,70 +104,13 @@ class Ladder:
 
     def settle(self, draft: Draft) -> None:
         """The draft is proved to fit."""
-        self.floor, self._rejected = self._move_to_front(draft), []
+        self.floor, self._rejected = self._move_to_front(draft.choice.columns), []
 
     def reject(self, draft: Draft) -> bool:
         """The draft seemed to fit, but does not. Returns whether another set of its size is worth a try."""
         repeated = draft.choice.columns in self._rejected
         self._rejected.append(draft.choice.columns)
         return not repeated and len(self._rejected) < _REJECTIONS
-
-
-class PredictingLadder(Ladder):
-    """What a dropped input costs then depends on which are kept, so each rung has swaps of its own.
-
-    A proof lies far above the errors that can be found, so sets are compared by `screen`, a quick bound.
-    """
-
-    def __init__(
-        self,
-        scout: Scout,
-        forced: Unit,
-        units: Sequence[Unit],
-        slopes: Tensor,
-        screen: Callable[[Choice, Budget], float],
-    ) -> None:
-        super().__init__(scout, forced, units)
-        assert scout.predictor is not None
-        self._predictor, self._slopes, self._screen = scout.predictor, slopes, screen
-        self._free = {unit[0] for unit in units if scout.predictor.links(unit)}
-        self._sets: dict[Unit, Unit] = {}
-        self._bounds: dict[Unit, float] = {}
-
-    def _set(self, rung: int, clock: Budget) -> Unit:
-        start = columns = super()._set(rung, clock)
-        if start in self._sets:
-            return self._sets[start]
-        for _ in range(_SWAPS if rung != self.floor else 0):
-            better = [] if clock.spent else self._predictor.swaps(self._slopes, columns, self._free, 1)
-            if not better or better[0][0] > 0.99:
-                break
-            columns = better[0][1]
-        return self._sets.setdefault(start, columns)
-
-    def _bound(self, columns: Unit, clock: Budget) -> float:
-        if columns not in self._bounds and not clock.spent:
-            self._bounds[columns] = self._screen(self.scout.start(columns, self.scout.fills.middle), clock)
-        return self._bounds.get(columns, math.inf)
-
-    def draft(self, rung: int, room: float, clock: Budget) -> Draft:
-        """The rung's draft. Just above the floor, swaps may bring a bound that is near the room into it."""
-        best = super().draft(rung, room, clock)
-        columns = best.choice.columns
-        if rung > self.floor + 1 or best.estimate > room:
-            return best
-        for _ in range(_ROUNDS):
-            if not room < self._bound(columns, clock) < _NEAR * room:
-                break
-            swaps = self._predictor.swaps(self._slopes, columns, self._free, _SCREENED)
-            sets = [columns, *(swapped for _, swapped in swaps if swapped not in self._rejected)]
-            if columns == (found := min(sets, key=lambda swapped: self._bound(swapped, clock))):
-                break
-            columns = found
-        (best,) = self._drafted([columns], clock)
-        self._move_to_front(best)
-        self._sets[super()._set(rung, clock)] = columns
-        return best
 
 
 def _evenly(first: int, last: int, count: int) -> list[int]:

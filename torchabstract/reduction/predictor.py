@@ -114,6 +114,11 @@ class Predictor:
             freed, effect = (part - part[:, row, None] * overlap for part in (freed, effect))
         return costs
 
+    def cost(self, slopes: Tensor, dropped: Unit) -> float:
+        basis = torch.linalg.qr(self.axes[self._rows(sorted(self._row.keys() - set(dropped)))].T).Q
+        effect = slopes[:, self.columns] @ self.axes
+        return float((effect - effect @ basis @ basis.T).square().sum())
+
     def swaps(
         self, slopes: Tensor, dropped: Unit, free: Collection[int], count: int
     ) -> list[tuple[float, Unit]]:

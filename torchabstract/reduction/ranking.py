@@ -11,7 +11,8 @@ from .. import search
 from ..budget import Budget
 from ..question import Question
 from .choice import Unit
-from .ladder import Ladder, PredictingLadder
+from .ladder import Ladder
+from .predicting_ladder import PredictingLadder
 from .prover import Prover
 
 _MOST_GOALS, _MOST_WEIGHTS = 2000, 2_000_000  # above which slopes stand in for a search
