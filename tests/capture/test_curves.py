@@ -289,3 +289,19 @@ def test_a_product_of_very_different_sizes_passes_the_self_check():
     model = Apply(lambda x: 1e8 * x[:, :1] * (1e-8 * x[:, 1:]))
     model.example_input_array = torch.zeros(1, 2).double()
     assert lower(model).tiers[0].products == 1
+
+
+@pytest.mark.parametrize("name", ["hardswish", "gelu", "gelu_tanh", "mish", "softplus", "elu", "layer_norm"])
+def test_float64_files_load_again(name, tmp_path):
+    model, x = seeded(MODELS[name]).double(), points_of(BOX, 20).double()
+    ta.export_onnx(model, tmp_path / "model.onnx")
+    torch.testing.assert_close(ta.load(tmp_path / "model.onnx")(x), model(x), rtol=0, atol=1e-12)
+
+
+def test_a_clamp_keeps_a_logarithm_defined_in_a_copy_too():
+    model = seeded(
+        lambda: between(lambda h: (300 * h).clamp(0.25, 2).log() + (300 * h.flip(1) + 1).clamp(-9, 1).exp())
+    )
+    copy = ta.trace(model)
+    assert violations(copy, BOX) == ([], True)
+    assert lower(copy, BOX).network.intervals(BOX.lower, BOX.upper)[-1][1].max() < 10

@@ -10,9 +10,9 @@ from ..network import TINY, UNIT
 from .folding import FoldedTape, as_folded
 from .intervals import Bounds
 from .operands import numbers
-from .propagation import Errors
+from .propagation import NodeErrors
 from .ranges import gamma, input_ranges, magnitude, step_range
-from .steps import Array, Box, Lookup, Norm, Products, Step, Sums, absolute
+from .steps import Array, Box, Norm, Products, Step, Sums, TableRows, absolute
 from .tiers import mixes_exactly, variance_rows
 
 
@@ -50,7 +50,7 @@ def on_nodes(folded: FoldedTape, all_bounds: Sequence[Bounds]) -> Box:
 class _Folding:
     """What each step's folding adds to the drift."""
 
-    def __init__(self, folded: FoldedTape, errors: Errors) -> None:
+    def __init__(self, folded: FoldedTape, errors: NodeErrors) -> None:
         self.inexact, self.errors = folded.inexact.copy(), errors
         self.size = magnitude(*errors.exact)  # of the node's form with every term made positive
         self.balance = np.ones(folded.tape.size)  # the gain of a product's first factor
@@ -64,7 +64,7 @@ class _Folding:
             case Sums():
                 self.size[step.nodes] = absolute(step.weight, step.index, self.size) * (1 + gamma(step))
                 underflow = TINY * (1 + self.size[: step.nodes.start].sum())
-                share = 8 * UNIT if isinstance(step, Lookup) else gamma(step)  # a bend has three terms
+                share = 8 * UNIT if isinstance(step, TableRows) else gamma(step)  # a bend has three terms
                 return np.where(self.inexact[step.nodes], share * self.size[step.nodes] + underflow, 0)
             case Products():
                 # Each weight of a ± b is rounded once, so (a ± b)² moves by about 2·UNIT·(|a| + |b|)².
@@ -88,7 +88,9 @@ def survey(folded: FoldedTape, box: Box, *bounds: Bounds, after: int = 0) -> Sur
     tape, curved = folded.tape, folded.tape.curved
     with np.errstate(all="ignore"):
         lower, upper = input_ranges(tape, box)
-        errors = Errors(tape, (lower, upper), correlated=any(isinstance(step, Norm) for step in tape.steps))
+        errors = NodeErrors(
+            tape, (lower, upper), correlated=any(isinstance(step, Norm) for step in tape.steps)
+        )
         folding, seen = _Folding(folded, errors), on_nodes(folded, bounds)
         drifts = curved or bool(folded.inexact.any())
         for step in tape.steps:

@@ -22,12 +22,12 @@ from .steps import (
     Curves,
     Ids,
     Kinks,
-    Lookup,
     Norm,
     Products,
     Softmax,
     Step,
     Sums,
+    TableRows,
     weighted,
 )
 from .tape import Tape
@@ -162,9 +162,9 @@ class _Folder:
         self.kind = np.zeros(tape.size, np.int64)
         self.is_product = np.zeros(tape.size, bool)
         self.norms = [step for step in tape.steps if isinstance(step, Norm)]
-        tents = {step.index[0, 0] for step in tape.steps if isinstance(step, Lookup)}
+        tents = {step.index[0, 0] for step in tape.steps if isinstance(step, TableRows)}
         for step in (as_folded(step) for step in tape.steps if step.nodes.start not in tents):
-            if isinstance(step, Lookup):
+            if isinstance(step, TableRows):
                 self.forms.store(step.nodes, self.forms.combine(*step.direct))
                 self.inexact[step.nodes] = True
             elif isinstance(step, Sums):

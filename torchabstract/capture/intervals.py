@@ -8,7 +8,7 @@ from torch import Tensor
 from ..activations import CURVES, KINK, Interval, kind_of
 from ..network import TINY, UNIT, Layer, Network
 from .ranges import NEVER_NEGATIVE
-from .steps import Box
+from .steps import RISKY, Box
 from .tiers import SQUARE, limits_of
 
 Bounds = Sequence[tuple[Tensor, Tensor]]
@@ -16,6 +16,7 @@ Bounds = Sequence[tuple[Tensor, Tensor]]
 
 POSITIVE_ONLY = [curve.name for curve in CURVES.values() if curve.positive_only]
 DESCENT_STEPS = 200
+CLAMP_DISTANCE = 3  # how far apart a clamp's two ReLUs may be among those of one value, ordered by bias
 MAX_SUMS = 16  # of squares in one layer that are bounded as a whole
 MAX_ENTRIES = 2**18  # of the matrix behind one such sum
 
@@ -53,6 +54,26 @@ def _least_squares(layer: Layer, shares: Tensor, inputs: Interval) -> Tensor:
     return bound.nan_to_num(0, 0, 0) * (1 - gamma)
 
 
+def _on_clamps(layer: Layer, before: Layer, inputs: Interval) -> tuple[Tensor, Interval]:
+    """The layer's weight on more inputs, and their bounds. Each is a clamp: relu(z + a) − relu(z + b)."""
+    relus = ((before.kinds == KINK) & (before.slope == 0)).nonzero()[:, 0]
+    if len(relus) < 2 or not before.weight.shape[1]:
+        return layer.weight, inputs
+    relus = relus[before.bias[relus].argsort()]
+    groups, order = before.weight[relus].unique(dim=0, return_inverse=True)[1].sort(stable=True)
+    weight, relus, parts, widths = layer.weight, relus[order], [], []
+    for distance in range(1, CLAMP_DISTANCE + 1):
+        parallel = groups[:-distance] == groups[distance:]
+        smaller, larger = relus[:-distance][parallel], relus[distance:][parallel]
+        moved = weight[:, larger] * (weight[:, larger] == -weight[:, smaller])
+        weight = weight.index_add(1, larger, -moved).index_add(1, smaller, moved)
+        parts.append(moved)
+        width = (before.bias[larger] - before.bias[smaller]) * (1 + 4 * UNIT)
+        widths.append(width.minimum(inputs.high[larger]))
+    low = torch.cat([inputs.low, *map(torch.zeros_like, widths)])
+    return torch.cat([weight, *parts], 1), Interval(low, torch.cat([inputs.high, *widths]))
+
+
 def network_bounds(network: Network, box: Box) -> Bounds:
     """Like `Network.intervals`, but it does not take for granted that the curves are defined.
 
@@ -60,9 +81,12 @@ def network_bounds(network: Network, box: Box) -> Bounds:
     """
     inputs = Interval(*map(torch.from_numpy, box))
     positive, bounds, before = inputs.low >= 0, [], None
+    risky = not set(RISKY).isdisjoint(network.curves)
     for layer in network.layers:
-        low, high = Layer.affine(layer.weight, layer.bias).pre_interval(*inputs)
-        grows = ((layer.weight == 0) | ((layer.weight > 0) & positive)).all(1)
+        weight, read = _on_clamps(layer, before[0], inputs) if before and risky else (layer.weight, inputs)
+        low, high = Layer.affine(weight, layer.bias).pre_interval(*read)
+        positive = torch.cat([positive, positive.new_ones(len(read.low) - len(positive))])
+        grows = ((weight == 0) | ((weight > 0) & positive)).all(1)
         low = torch.where(grows, low.fmax(layer.bias), low)
         for row in (grows & among(layer.kinds, POSITIVE_ONLY)).nonzero()[:MAX_SUMS, 0]:
             if before and (squares := (layer.weight[row] > 0) & (before[0].kinds == SQUARE)).sum() > 1:

@@ -46,6 +46,13 @@ class Gelu(OpRun):
         return ((z * (1 + gate) / 2).astype(x.dtype),)
 
 
+class HardSwish(OpRun):
+    """The evaluator's own takes 1/6 in float32, even for float64."""
+
+    def _run(self, x: Any) -> tuple[Any]:
+        return ((x * np.clip(x + 3, 0, 6) / 6).astype(x.dtype),)
+
+
 class GlobalMaxPool(OpRun):
     """That of onnx 1.17 takes every input for a 2-D image."""
 
@@ -156,6 +163,7 @@ STAND_INS: list[Any] = [
     Softplus,
     Swish,
     Gelu,
+    HardSwish,
     SameConv,
     GlobalMaxPool,
     Slice,

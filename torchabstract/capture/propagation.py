@@ -27,7 +27,7 @@ def _length(values: Array) -> float:
     return math.hypot(*values.tolist())
 
 
-class Errors:
+class NodeErrors:
     """Per node, a bound on |other − exact|, where the other version of the tape errs at each step."""
 
     def __init__(self, tape: Tape, exact: Box, correlated: bool = True) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ..network import TINY
-from .propagation import Errors
+from .propagation import NodeErrors
 from .ranges import (
     NEVER_NEGATIVE,
     curve_range,
@@ -158,7 +158,7 @@ def _product_error(step: Products, low: Array, high: Array) -> Array:
     return np.where(factors.prod(1) + error <= form.largest, error, math.inf)
 
 
-def _norm_error(step: Norm, errors: Errors) -> Array:
+def _norm_error(step: Norm, errors: NodeErrors) -> Array:
     """A kernel is assumed to take the variance from centred values or by Welford's updates.
 
     With r the rsqrt and κ = growth·(1 + |mean|·r), centring moves a result by κ·(1 + reach) and the variance
@@ -180,7 +180,7 @@ def _norm_error(step: Norm, errors: Errors) -> Array:
     return np.full(count, math.inf if overflows else error)
 
 
-def _fresh_error(step: Step, errors: Errors) -> Array:
+def _fresh_error(step: Step, errors: NodeErrors) -> Array:
     """What the step adds to the error, given the ranges of its operands as computed."""
     lower, upper = errors.lower[: step.nodes.start], errors.upper[: step.nodes.start]
     match step:
@@ -206,7 +206,7 @@ def _fresh_error(step: Step, errors: Errors) -> Array:
     return np.full(len(step.index), Format.of(step.dtype).growth(CURVE_ROUNDINGS + len(step.index)) * size)
 
 
-def _computed_range(step: Step, errors: Errors, fresh: Array) -> Box:
+def _computed_range(step: Step, errors: NodeErrors, fresh: Array) -> Box:
     """Bounds on the step's nodes as computed. They keep a sign that rounding cannot change."""
     low, high = step_range(step, errors.lower, errors.upper, curved=True)
     least = np.full_like(low, -math.inf)
@@ -226,7 +226,7 @@ def node_errors(tape: Tape, ranges: Box, rounded_weights: bool = False) -> Array
 
     With `rounded_weights`, exact means for any weights that round to the model's.
     """
-    errors, fusion, curved = Errors(tape, ranges), _Fusion(tape.size), tape.curved
+    errors, fusion, curved = NodeErrors(tape, ranges), _Fusion(tape.size), tape.curved
     for step in tape.steps:
         if rounded_weights and isinstance(step, Sums):
             step = replace(step, roundings=step.roundings + 2)

@@ -55,7 +55,7 @@ class Whole(Sums):
 
 
 @dataclass(frozen=True, eq=False)
-class Lookup(Sums):
+class TableRows(Sums):
     """Rows of a table, weighted by tents. Folding skips the tents, whose forms make a square matrix."""
 
     direct: tuple[Array, Ids]  # the weight and index of the same sums on the tents' kinks

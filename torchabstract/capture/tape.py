@@ -22,13 +22,13 @@ from .steps import (
     Fragment,
     Ids,
     Kinks,
-    Lookup,
     Norm,
     Opaque,
     Products,
     Softmax,
     Step,
     Sums,
+    TableRows,
     Unsupported,
     Whole,
 )
@@ -93,7 +93,7 @@ class Tape:
     def lookup(self, tents: Ids, table: Array, direct: tuple[Array, Ids]) -> Ids:
         ids = self.affine(tents, table.T, within=(table.min(0), table.max(0)))
         if ids.size:
-            self.steps[-1] = Lookup(**vars(self.steps[-1]), direct=direct)
+            self.steps[-1] = TableRows(**vars(self.steps[-1]), direct=direct)
         return ids
 
     def kink(self, ids: Ids, slope: Array | float = 0.0, dtype: torch.dtype | None = None) -> Ids:
