@@ -78,7 +78,7 @@ class Tuning:
     patience: float = 2.0  # the tree's work for each unit of hunting, after a hunt that gained
     most_patience: float = 40.0  # and after many that did not
 
-    sweeps: int = 60  # of the slope bound
+    sweeps: int = 30  # of the slope bound
 
 
 TUNING = Tuning()
