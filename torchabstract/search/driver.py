@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..question import Answer, Status, Stop
-from .guess.hunt import Hunter
+from .guess.hunt import Hunter, improvement
 from .problem import Problem
 from .slope_bound import slope_changes
 from .tree import Tree
@@ -29,6 +29,7 @@ class Search:
         self.hunter, self.tree = Hunter(problem, self.witnesses), Tree(problem, self.witnesses)
         self.ceiling = torch.full_like(self.witnesses.lower, torch.inf).masked_fill(problem.still, 0)
         self._patience, self._next_hunt = problem.tuning.patience, 0.0
+        self._last_upper, self._last_work = self.ceiling, 0.0
         self.stops = [stop.of(question) for question in problem.questions]
         self.levels = self.ceiling.new_tensor([(own.atol, own.prove, own.refute) for own in self.stops]).T
 
@@ -53,11 +54,21 @@ class Search:
 
     def hunt(self, wanted: Tensor) -> None:
         """Look for better witnesses, and set how long the tree goes on before the next hunt."""
-        tuning, hunter, before = self.problem.tuning, self.hunter, self.hunter.work
-        gained = hunter.hunt(wanted, self.tree.pool.store.state)
-        self._patience = tuning.patience if gained else min(2 * self._patience, tuning.most_patience)
+        tuning, hunter, work = self.problem.tuning, self.hunter, self.tree.expander.work
+        before, gain = hunter.work, hunter.hunt(wanted, self.tree.pool.store.state)
+        if not gain:
+            self._patience = min(2 * max(self._patience, 0.5), tuning.most_patience)
+        elif work > self._last_work:
+            # Whichever has lately narrowed the intervals faster gets more of the time.
+            upper = self.tree.upper()
+            rates = (
+                improvement(self._last_upper, upper) / (work - self._last_work),
+                gain / (hunter.work - before),
+            )
+            self._patience = min(max(rates[0] / rates[1], tuning.least_patience), tuning.patience)
+            self._last_upper, self._last_work = upper, work
         if hunter.hunts[wanted].min() > 0:  # Every question gets a first witness before the tree's turn.
-            self._next_hunt = self.tree.expander.work + self._patience * (hunter.work - before)
+            self._next_hunt = self._next_hunt + self._patience * (hunter.work - before)
 
     def bound_by_slopes(self) -> None:
         tree, goals = self.tree, self.problem.goals
@@ -67,6 +78,7 @@ class Search:
 
     def run(self, progress: Progress | None = None) -> list[Answer]:
         self.bound_by_slopes()
+        self._last_upper = self.tree.upper()
         while True:
             cutoff = self.cutoff()
             counts = self.tree.prune(cutoff)

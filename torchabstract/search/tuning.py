@@ -54,7 +54,8 @@ class HuntTuning(Pack):
     own: float = 0.25  # the share of starts near the question's best pair
     borrowed: float = 0.3  # near another question's
     led: float = 0.2  # at a relaxation's maximiser
-    shrunk: float = 0.3  # the share of fresh starts that lie near zero or the middle
+    shrunk: float = 0.85  # the share of starts that lie near zero or the middle, with many inputs
+    many_inputs: float = 200.0  # with fewer, that share falls; with more, hunts take more steps
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ class Tuning:
     starts: int = 32  # of a question's first hunt
     first_steps: int = 12
     most_steps: int = 80
-    patience: float = 2.0  # the tree's work for each unit of hunting, after a hunt that gained
+    least_patience: float = 0.1  # the tree's work for each unit of hunting, if hunts gain far more than it
+    patience: float = 2.0  # after a hunt that gained something
     most_patience: float = 40.0  # and after many that did not
 
     sweeps: int = 30  # of the slope bound

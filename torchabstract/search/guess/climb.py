@@ -15,6 +15,7 @@ from ...lanes import (
     constant,
     kernel,
     maximum,
+    minimum,
     record,
     rows,
     sequence,
@@ -54,7 +55,11 @@ def _scatter(pairs: Pairs, point: Table[Pair], kind: Tensor, dice: Dice, tuning:
     corners, apart, forget = maximum(dice() * dice(), 0.01), dice() < 0.5, dice()
     forget = where(kind == FRESH, 1.0, where(kind == AS_GIVEN, 0.0, 0.4 * forget * forget * forget))
     # With many inputs, a uniform point leaves most neurons far from their bends.
-    span = where((kind == FRESH) & (dice() < tuning.shrunk), _between(0.02, 0.6, dice()), 1.0)
+    span = where(
+        dice() * tuning.many_inputs < minimum(constant(pairs.region.n), tuning.shrunk * tuning.many_inputs),
+        _between(0.02, 0.6, dice()),
+        1.0,
+    )
     near_zero = dice() < 0.6
     for i in rows(pairs.inputs):
         x, old = pairs.box.first[i], point[i]

@@ -9,6 +9,12 @@ from ..witnesses import Witnesses
 from .climb import AS_GIVEN, FRESH, NEAR_OTHER, NEAR_OWN, Starts, climb
 
 
+def improvement(before: Tensor, after: Tensor) -> float:
+    """The sum of the relative changes, each at most 1. Those below a fifth of a per cent do not count."""
+    shares = ((after - before).abs() / after.abs().maximum(before.abs())).nan_to_num(0.0).clamp(max=1)
+    return float(shares[shares > 0.002].sum())
+
+
 class Hunter:
     """`hunts` counts each question's hunts, and `work` their dual steps' worth of time."""
 
@@ -18,20 +24,23 @@ class Hunter:
         self._generator = torch.Generator(problem.device).manual_seed(0)
         self.room = 2 * capacity.batch_size(problem.chain, problem.workers)
 
-    def hunt(self, wanted: Tensor, states: Tensor) -> bool:
-        """For those of the wanted questions that have had the fewest hunts. Returns whether it gained.
+    def hunt(self, wanted: Tensor, states: Tensor) -> float:
+        """For those of the wanted questions that have had the fewest hunts. Returns how much it gained.
 
         Hunts start small, so that an easy question does not wait for them. `states` are those of the pool.
         """
         tuning, waiting = self.problem.tuning, int(wanted.sum())
         rounds = min(int(self.hunts[wanted].min()), 10)
-        steps = min(int(tuning.first_steps * 1.5**rounds), tuning.most_steps)
+        steps = int(
+            min(tuning.first_steps * 1.5**rounds, tuning.most_steps)
+            * max(1, self.problem.chain.n / tuning.hunt.many_inputs)
+        )
         count = max(1, min(waiting, self.room // max(4, min(tuning.starts, 4 * self.room // waiting))))
         which = self.hunts.masked_fill(~wanted, torch.inf).topk(count, largest=False).indices
         before = self.witnesses.lower[which]
         self._climb(which.repeat(min(tuning.starts << rounds, self.room // count)), steps, states)
         self.hunts[which] += 1
-        return bool((self.witnesses.lower[which] - before > 0.002 * before.abs()).any())
+        return improvement(before, self.witnesses.lower[which])
 
     def _climb(self, question: Tensor, steps: int, states: Tensor) -> None:
         problem, known, shares = self.problem, self.witnesses, self.problem.tuning.hunt
