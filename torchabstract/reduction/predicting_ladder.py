@@ -38,7 +38,7 @@ class PredictingLadder(Ladder):
         self._free = {unit[0] for unit in units if scout.predictor.links(unit)}
         self._sets: dict[Unit, Unit] = {}  # for the first units of the order, the set that replaces them
         self._bounds: dict[Unit, float] = {}
-        self._searched: set[Unit] = set()
+        self._draw = random.Random(0)
 
     def _set(self, rung: int, clock: Budget) -> Unit:
         nested = super()._set(rung, clock)
@@ -47,26 +47,29 @@ class PredictingLadder(Ladder):
         return self._sets.get(nested, nested)
 
     def draft(self, rung: int, room: float, clock: Budget) -> Draft:
+        """A rung that comes up again, because its proof stayed open, gets a new search for its set."""
         columns = self._set(rung, clock)
-        if columns not in self._searched and self._bound(columns, clock) > room:
-            columns = self._tightest([columns, *self._cheapest(columns, _STARTS, clock)[:_SCREENED]], clock)
-            for _ in range(_ROUNDS):
-                if not room < self._bound(columns, clock) < _NEAR * room:
-                    break
-                swaps = self._predictor.swaps(self._slopes, columns, self._free, _SCREENED)
-                if columns == (found := self._tightest([columns, *(other for _, other in swaps)], clock)):
-                    break
-                columns = found
-            self._searched.add(columns)
+        if self._bound(columns, clock) > room:
+            columns = self._improved(columns, room, clock)
         if rung == self.floor + 1:  # swaps with the other units start from this set
             self._move_to_front(columns)
         self._sets[super()._set(rung, clock)] = columns
         return super().draft(rung, room, clock)
 
+    def _improved(self, columns: Unit, room: float, clock: Budget) -> Unit:
+        columns = self._tightest([columns, *self._cheapest(columns, _STARTS, clock)[:_SCREENED]], clock)
+        for _ in range(_ROUNDS):
+            if not room < self._bound(columns, clock) < _NEAR * room:
+                break
+            swaps = self._predictor.swaps(self._slopes, columns, self._free, _SCREENED)
+            if columns == (found := self._tightest([columns, *(other for _, other in swaps)], clock)):
+                break
+            columns = found
+        return columns
+
     def _cheapest(self, columns: Unit, starts: int, clock: Budget) -> list[Unit]:
         """Where descents end, the cheapest first. Each starts from the best so far, shaken up."""
         costs: dict[Unit, float] = {}
-        draw, best = random.Random(0), columns
         for _ in range(math.ceil(starts * min(_WIDE / len(self._predictor.columns), 1) ** 3)):
             columns = self._descent(columns, clock)
             costs[columns] = self._predictor.cost(self._slopes, columns)
@@ -75,7 +78,9 @@ class PredictingLadder(Ladder):
             count = math.ceil(min(len(gone), len(kept)) / 2)
             if not count or clock.spent:
                 break
-            columns = tuple(sorted(set(best) ^ {*draw.sample(gone, count), *draw.sample(kept, count)}))
+            columns = tuple(
+                sorted(set(best) ^ {*self._draw.sample(gone, count), *self._draw.sample(kept, count)})
+            )
         return sorted(costs, key=costs.__getitem__)
 
     def _descent(self, columns: Unit, clock: Budget) -> Unit:

@@ -69,9 +69,9 @@ def _grow(prover: Prover, ladder: Ladder, budget: float, clock: Budget) -> None:
 
 
 def _next_rung(floor: int, too_high: int, needed: dict[int, float], rounds: float) -> int:
-    """Below the lowest rung that is out of reach: the highest that was left open, or else the middle."""
+    """Below the lowest rung that is out of reach: the lowest that was left open, or else the middle."""
     limit = min([too_high, *(k for k, need in needed.items() if need > rounds)])
-    return max((k for k in needed if k < limit), default=max((floor + limit) // 2, floor + 1))
+    return min((k for k in needed if k < limit), default=max((floor + limit) // 2, floor + 1))
 
 
 def _slowdown(answer: Answer, room: float) -> float:
