@@ -23,7 +23,7 @@ def enumerated(f, points, domain, question):
     x = points.repeat_interleave(len(choices), 0)
     other = x.clone()
     other[:, columns] = choices.repeat(len(points), 1)
-    allowed = ((x - other).abs() <= domain.step).all(1)
+    allowed = ((x - other).abs() <= domain.step).all(1) & domain.contains(other)
     if question.signed and len(columns) == 1:
         allowed &= (x >= other).all(1)
     return _largest(f, x[allowed], other[allowed], question)

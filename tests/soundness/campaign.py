@@ -1,5 +1,7 @@
 """Random models of every supported layer against enumeration, the MILP or sampling.
 
+Each is checked on its box, and on a region of one of the kinds inside it.
+
     python -m tests.soundness.campaign 5000
 
 Good witnesses would hide a wrong bound, since nothing is left to find. So besides the plain call, the
@@ -18,6 +20,7 @@ import torch
 import torchabstract as ta
 from tests.capture.models import all_points, exactly, random_model
 from tests.search.oracles import after_rounds, enumerated, sampled
+from tests.search.regions import KINDS, allows, random_region
 from torchabstract import search
 from torchabstract.budget import Budget
 from torchabstract.capture import lower
@@ -40,10 +43,29 @@ def random_question(network, domain, rng):
     return Question(columns, rows, fill, signed=rng.random() < 0.25)
 
 
+def points_of(domain):
+    points = all_points(domain.box).double()
+    return points[domain.contains(points)]
+
+
+def region_value(network, domain, question):
+    """Random pairs miss the edges of a region. So a witness of the search is checked and evaluated afresh."""
+    if len(domain.parts) == 1 and not (domain.ellipsoid or network.head or network.curves):
+        return milp.optimize(network, domain, question, Stop(Budget(), rtol=1e-7)).lower, "MILP"
+    (answer,) = search.solve(
+        network, domain, [question], Stop(Budget(), rtol=1e-4), progress=after_rounds(30)
+    )
+    assert allows(domain.inward(network.dtype), question, answer.witness)
+    change = question.outputs @ (network(answer.witness[:1]) - network(answer.witness[1:]))[0]
+    return float((change if question.signed else change.abs()).max()), "a witness"
+
+
 def known_value(network, domain, question):
     """A value that some pair reaches, found without the search, and how."""
     if domain.integer.all():
-        return enumerated(network, all_points(domain).double(), domain, question), "enumeration"
+        return enumerated(network, points_of(domain), domain, question), "enumeration"
+    if not domain.is_box:
+        return region_value(network, domain, question)
     value = sampled(network, domain, question)
     if network.head:
         return value, "sampling"
@@ -60,9 +82,11 @@ def blind_bound(network, domain, question, target, rounds):
         return search.solve(network, domain, [question], stop, progress=after_rounds(rounds))[0].upper
 
 
-def check(seed, rounds=12):
+def check(seed, rounds=12, kind=None):
     """The oracle used, and a description of each violation."""
     model, domain = random_model(seed)
+    if kind:
+        domain = random_region(domain, kind, torch.Generator().manual_seed(seed))
     lowered = lower(model, domain)
     network, rng, violations = lowered.network, random.Random(seed), []
     question = random_question(network, domain, rng)
@@ -84,10 +108,12 @@ def check(seed, rounds=12):
         margins = 4 * float(lowered.drift.max() + (high - low).max())  # by which lower is rounded down
         if not entry.lower - report.rounding <= reached <= entry.lower + report.rounding + margins:
             violations.append(f"seed {seed}: the witness of {entry} reaches {reached}")
+        if not allows(domain.inward(network.dtype), Question(entry.columns, rows), pair):
+            violations.append(f"seed {seed}: the witness of {entry} lies outside the domain")
         if domain.integer.all():
             truth = enumerated(
                 lambda x: exactly(model, x),
-                all_points(domain).double(),
+                points_of(domain),
                 domain,
                 Question(entry.columns, rows),
             )
@@ -100,11 +126,12 @@ def main():
     oracles, found = Counter(), 0
     with suppress(KeyboardInterrupt):
         for seed in range(*map(int, sys.argv[1:])):
-            oracle, violations = check(seed)
-            oracles[oracle] += 1
-            found += len(violations)
-            for violation in violations:
-                print(violation, flush=True)
+            for kind in None, KINDS[seed % len(KINDS)]:
+                oracle, violations = check(seed, kind=kind)
+                oracles[oracle] += 1
+                found += len(violations)
+                for violation in violations:
+                    print(f"{kind or 'box'}, {violation}", flush=True)
     print(f"{oracles.total()} models ({dict(oracles)}), {found} violations")
     return found > 0
 

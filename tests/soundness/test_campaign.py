@@ -1,5 +1,6 @@
 import pytest
 
+from tests.search.regions import KINDS
 from tests.soundness.campaign import check
 from torchabstract import lanes
 from torchabstract.activations import Interval, Kink
@@ -9,6 +10,11 @@ from torchabstract.search import bounding
 @pytest.mark.parametrize("seed", [*range(60), 2239, 2615])
 def test_random_models_give_no_violation(seed):
     assert check(seed)[1] == []
+
+
+@pytest.mark.parametrize("seed", range(42))
+def test_random_regions_give_no_violation(seed):
+    assert check(seed, kind=KINDS[seed % len(KINDS)])[1] == []
 
 
 def _lower_the_dual_bound(monkeypatch):

@@ -17,6 +17,9 @@ from .names import position
 MAX_ENTRIES = 2**22
 """The most that constraints times inputs may be, since their matrix is dense."""
 
+MAX_ROWS = 4096
+"""Of constraints and columns of ellipsoids, in all parts. The search keeps a matrix of their pairs."""
+
 EQUALITY = 2.0**-21
 """An equality on real inputs holds within this share of Σ|weight|·|input|. Floats cannot hit it exactly."""
 
@@ -74,6 +77,13 @@ def checked_constraints(constraints: Any, positions: Mapping[str, int]) -> tuple
         if low > high:
             raise EmptyRegion(f"the region is empty: no point has {quote(str(merged[key]))}")
     return tuple(merged.values())
+
+
+def require_few_rows(count: int) -> None:
+    if count > MAX_ROWS:
+        raise DomainError(
+            f"the domain has {count} constraints and columns of ellipsoids; the limit is {MAX_ROWS}"
+        )
 
 
 def between(weights: Mapping[Any, float], low: float, high: float) -> Constraint:

@@ -16,7 +16,7 @@ from ..messages import quote
 from ..precision import round_down, round_up, spacing
 from ..reading import FilePath, read_json, read_text
 from . import containment, from_data, json_format, programs, rows, sampling, tables, unions, vnnlib, wording
-from .constraints import Constraint, checked_constraints
+from .constraints import Constraint, checked_constraints, require_few_rows
 from .ellipsoid import Ellipsoid
 from .fields import checked_fields
 from .matching import match
@@ -69,6 +69,7 @@ class Domain(Part):
             vars(self).update(box, _union=())
             vars(self)["constraints"] = checked_constraints(constraints, self.positions)
             vars(self)["ellipsoid"] = checked_ellipsoid(ellipsoid, self)
+            require_few_rows(self.cut_rows)
             if self.is_cut:
                 self.inner_point  # noqa: B018 (an empty region is refused here and now)
 
@@ -88,6 +89,7 @@ class Domain(Part):
         listed = domains if isinstance(domains, Iterable) else [domains]
         parts = [part for domain in listed for part in checked_domain(domain).parts]
         hull = cls(**unions.hull(parts))
+        require_few_rows(sum(part.cut_rows for part in parts))
         shared = {name: getattr(hull, name) for name in unions.SHARED}
         parts = list(dict.fromkeys(part._with(**shared) for part in parts))
         return parts[0] if len(parts) == 1 else hull._with(_union=tuple(parts))
@@ -213,6 +215,13 @@ class Domain(Part):
     def box(self) -> "Domain":
         """The bounding box."""
         return self if self.is_box else self._with(constraints=(), ellipsoid=None, _union=())
+
+    def without_steps(self) -> "Domain":
+        unlimited, known = (
+            torch.full_like(self.step, math.inf),
+            {"inner_point": self.inner_point} if self.is_cut else {},
+        )
+        return self._with(step=unlimited, _union=tuple(part.without_steps() for part in self._union), **known)
 
     def require_box(self, user: str) -> None:
         """Refuse to hand a smaller region to something that knows only ranges."""
@@ -395,7 +404,8 @@ class Domain(Part):
             step = torch.where(exact, self.step, wider).masked_fill(self.lower == self.upper, 0)
             step = torch.where(self.integer, step.floor(), step)
             union = tuple(part.outward(dtype)._with(step=step) for part in self._union)
-            return self._with(lower=lower, upper=upper, step=step, _union=union, **self.widened_cuts(dtype))
+            cuts = self.widened_cuts(dtype) | {"inner_point": self.inner_point} if self.is_cut else {}
+            return self._with(lower=lower, upper=upper, step=step, _union=union, **cuts)
 
     def inward(self, dtype: torch.dtype) -> "Domain":
         """This domain with bounds that are values of dtype; the nearest value where none lies inside."""

@@ -30,7 +30,7 @@ class Ellipsoid:
     axes: Tensor  # (m, m)
     radius: float
     inverse: Tensor  # of axes, up to rounding
-    _defect: float  # a bound on ‖I − inverse·axes‖
+    defect: float  # a bound on ‖I − inverse·axes‖
 
     def __init__(self, columns: Sequence[int], centre: Any, axes: Any, radius: float = 1.0) -> None:
         count = len(columns)
@@ -53,7 +53,7 @@ class Ellipsoid:
         if not defect < LEEWAY / 4:
             raise DomainError("the ellipsoid is flat, or nearly so; give it some thickness along every axis")
         vars(self).update(columns=tuple(map(int, columns)), centre=centre, axes=axes, radius=float(radius))
-        vars(self).update(inverse=inverse, _defect=defect)
+        vars(self).update(inverse=inverse, defect=defect)
 
     def distance(self, x: Tensor) -> Tensor:
         """‖u‖ / radius for points (..., n) of the whole domain: at most 1 inside."""
@@ -71,6 +71,36 @@ class Ellipsoid:
         """The range of each of its columns."""
         unit = torch.eye(len(self.columns)).to(self.axes)
         return -self.most(-unit), self.most(unit)
+
+    def chords(self) -> Tensor:
+        """The most by which two of its points can differ on each column alone."""
+        return self._diameter / self.inverse.norm(dim=0)
+
+    def steps(self, columns: Sequence[int]) -> Tensor:
+        """Axes A: two points that differ on some columns alone do so by A·v, with ‖v‖ ≤ 1.
+
+        Their difference δ has ‖X·δ‖ ≤ diameter on those columns X of `inverse`, and A makes X·A orthonormal.
+        """
+        picked = self.inverse[:, [self.columns.index(column) for column in columns]]
+        unit = torch.eye(len(columns)).to(picked)
+        axes = torch.linalg.solve_triangular(torch.linalg.qr(picked, mode="r").R, unit, upper=True)
+        rounding = summing_error(len(columns)) * (picked.abs() @ axes.abs()).norm()
+        least = torch.linalg.svdvals(picked @ axes)[-1] - _SVD_ERROR - 2 * rounding
+        if not least > 0.5:
+            raise DomainError("the ellipsoid is flat, or nearly so; give it some thickness along every axis")
+        return axes * (self._diameter / least)
+
+    @property
+    def _diameter(self) -> float:
+        """A bound on ‖inverse·(x − x')‖, with room for a few roundings."""
+        return 2 * self.radius * (1 + self.defect + _SVD_ERROR)
+
+    def shadow(self, columns: Sequence[int]) -> "Ellipsoid":
+        """One that holds its projection on some of its columns."""
+        picked = torch.eye(len(self.columns)).to(self.axes)[
+            [self.columns.index(column) for column in columns]
+        ]
+        return self.mapped(picked, picked.new_zeros(len(columns)), columns)
 
     def moved(self, columns: Sequence[int]) -> "Ellipsoid":
         """The same shape on other columns."""
@@ -109,7 +139,7 @@ class Ellipsoid:
         turned = torch.linalg.matrix_norm(self.inverse @ image, 2) if image.numel() else 0.0
         rounding = summing_error(len(self.columns)) * (self.inverse.abs() @ image.abs()).norm()
         total = turned + rounding + (self.inverse.abs() @ slack).norm()
-        return float(total) * (1 + _SVD_ERROR) / (1 - self._defect)
+        return float(total) * (1 + _SVD_ERROR) / (1 - self.defect)
 
     def regression(self, targets: Sequence[int], given: Sequence[int]) -> tuple[Tensor, Tensor]:
         """(weight, bias) of the least-squares fit x[targets] ≈ weight·x[given] + bias.

@@ -28,6 +28,10 @@ class Part(Box):
     def is_cut(self) -> bool:
         return bool(self.constraints or self.ellipsoid)
 
+    @property
+    def cut_rows(self) -> int:
+        return len(self.constraints) + len(self.ellipsoid.columns if self.ellipsoid else ())
+
     @cached_property
     def slabs(self) -> tuple[Tensor, Tensor, Tensor]:
         """(weights, low, high), a row for each constraint: low ≤ weights·x ≤ high. An end may be infinite."""
@@ -120,12 +124,11 @@ class Part(Box):
 
 
 def _shadow(ellipsoid: Ellipsoid, moved: Mapping[int, int]) -> Ellipsoid | None:
-    rows = [i for i, column in enumerate(ellipsoid.columns) if column in moved]
-    columns = [moved[ellipsoid.columns[i]] for i in rows]
-    if len(rows) == len(ellipsoid.columns):
-        return ellipsoid.moved(columns)
-    picked = torch.eye(len(ellipsoid.columns)).to(ellipsoid.axes)[rows]
-    return ellipsoid.mapped(picked, picked.new_zeros(len(rows)), columns) if rows else None
+    kept = [column for column in ellipsoid.columns if column in moved]
+    if not kept:
+        return None
+    shadow = ellipsoid if len(kept) == len(ellipsoid.columns) else ellipsoid.shadow(kept)
+    return shadow.moved([moved[column] for column in kept])
 
 
 def checked_ellipsoid(ellipsoid: Any, box: Box) -> Ellipsoid | None:

@@ -18,7 +18,8 @@ from . import exhaustive
 from .capacity import one_torch_thread
 from .chain import Chain
 from .driver import Progress, Search
-from .problem import Problem
+from .parts import pairings
+from .problem import Problem, samples
 from .region import Region, require_whole_groups
 from .roots import narrowed, root_box, substituted
 from .tuning import TUNING
@@ -83,11 +84,8 @@ def _solve(
     known: list[Answer] | None = None,
     progress: Progress | None = None,
 ) -> list[Answer]:
-    if not domain.is_box:
-        answers = _solve(workers, network, domain.box, questions, stop, offset, None, progress)
-        return [_inside(network, domain, *pair, stop) for pair in zip(questions, answers, strict=True)]
     require_whole_groups(domain, questions)
-    if exhaustive.worthwhile(network, domain, questions, stop.budget.remaining()):
+    if domain.is_box and exhaustive.worthwhile(network, domain, questions, stop.budget.remaining()):
         known, sharp = exhaustive.solve(network, domain, questions, stop)
         if sharp:
             return known
@@ -95,12 +93,6 @@ def _solve(
     if known:
         search.resume(known)
     return search.run(progress)
-
-
-def _inside(network: Network, domain: Domain, question: Question, answer: Answer, stop: Stop) -> Answer:
-    """An answer over the bounding box, with a witness that lies in the region."""
-    lower, pair = replay(network, domain, question, answer.witness)
-    return Answer(lower, answer.upper, pair, stop.of(question).status(lower, answer.upper, Status.LOOSE))
 
 
 def find_witnesses(
@@ -113,10 +105,7 @@ def find_witnesses(
         search = Search(Problem(network, domain, questions, stop.budget, workers), stop)
         while (wanted := search.hunter.hunts < 3).any() and not stop.budget.spent:
             search.hunt(wanted)
-        answers = search.answers(Status.TIMEOUT, torch.ones_like(wanted))
-    if domain.is_box:
-        return answers
-    return [_inside(network, domain, *pair, stop) for pair in zip(questions, answers, strict=True)]
+        return search.answers(Status.TIMEOUT, torch.ones_like(wanted))
 
 
 def slope_bounds(
@@ -152,17 +141,20 @@ def maximize(network: Network, domain: Domain, stop: Stop) -> Answer:
 def replay(network: Network, domain: Domain, question: Question, pair: Tensor) -> tuple[float, Tensor]:
     """Move a pair (2, n) into the question's region; return its proved value, and the moved pair."""
     with _working_on(network) as workers:
-        region = Region.of(
-            domain.inward(network.dtype), [question], network.dtype, network.device, inward=True
-        )
+        inner = domain.inward(network.dtype)
+        region = Region.of(inner, [question], network.dtype, network.device, inward=True)
         pair, column, rows = pair.to(region.step), question.columns[0], question.outputs
         if not question.signed and question.ordered and pair[0, column] < pair[1, column]:
             pair = pair.flip(0)
-        (pair,) = snapped(workers, region, region.box_of.new_zeros(1), pair[None], network.dtype)
-        if not domain.is_box and not domain.contains(pair[: 1 + (question.fill is None)]).all():
-            pair = domain.inner_point.to(network.dtype).to(pair).repeat(2, 1)
-            if question.fill is not None:
-                pair[1, list(question.columns)] = question.fill.to(pair)
+        # It is tried in each pairing. The last resort is some point inside.
+        pairing = pair.new_tensor([*pairings(inner, [question])[0], 0])
+        tried = pair.repeat(len(pairing), 1, 1)
+        if not domain.is_box:
+            tried[-1] = samples(inner, network.dtype, 16)[0]
+        found, inside = snapped(
+            workers, inner, region, torch.zeros_like(pairing).long(), pairing, tried, network.dtype
+        )
+        pair = found[inside][0]
         rows = (rows if question.signed else torch.cat([rows, -rows])).to(pair)
         value = float(proved_change(network, pair[None], rows).max())
     with torch.inference_mode(False):

@@ -28,6 +28,7 @@ from .goals import Goal, Goals
 from .guess.branch import Scores, Split, farness
 from .guess.estimate import bound_at, estimate
 from .guess.multipliers import Relaxation
+from .guess.settle import settle
 from .proof.dual import certify, clip
 from .proof.propagate import Propagation
 from .region import Pairs, Region
@@ -48,6 +49,7 @@ class Store(Pack):
 
     box: Tensor  # (slots, 6, rows): a Hexagon for each row, rounded outward to the working precision
     state: Tensor  # (slots, 2, rows): where the children's multipliers start
+    cuts: Tensor  # (slots, 2, rows of the cuts): the same for theirs
     splits: Tensor  # (slots, 3, CANDIDATES): the most promising Splits
     findings: Tensor  # (slots, 5, 1)
 
@@ -123,25 +125,28 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
     chain, fast, parent, child = setting.chain, setting.fast, jobs.parent[member], jobs.child[member]
     goal, cutoff = Goal(setting.goals, jobs.goal[member]), jobs.cutoff[member]
     pairs, box, state = (
-        Pairs(setting.region, goal.question),
+        Pairs(setting.region, goal.question, goal.pairing),
         table(Hexagon, chain.rows),
         table(Pair, chain.rows, fast.dtype),
     )
     for i in rows(chain.everything):
         box[i], state[i] = record(Hexagon, store.box, parent)[i], record(Pair, store.state, parent)[i]
+    on_cuts = pairs.cutting.table(Pair)
+    for k in rows(setting.region.cuts.all_rows):
+        on_cuts[k] = record(Pair, store.cuts, parent)[k]
     for level in sequence(0, jobs.levels):
         _split(
             box, chain.rows, record(Split, jobs.splits, member)[level], (jobs.halves[member] >> level) & 1 > 0
         )
 
-    found = Propagation(chain, pairs, box, setting.tracked)
+    found = Propagation(chain, pairs, box, setting.tracked, with_cuts=jobs.levels == 0)
     found.run(slice(jobs.first_substituted, jobs.last_substituted + 1), lambda row: row >= 0)
     logits, earlier = box.shifted(chain.logits.start), record(Findings, store.findings, parent)[0]
     within, extent = _on_logits(goal, logits, chain.gamma)
     change = Variable(minimum(setting.changes[jobs.goal[member]], earlier.change, within))
     needed, linear = goal.squash.change_needed(cutoff), Variable()
 
-    relaxation, cost = Relaxation(fast, pairs, box, state, setting.dual), table(Pair, chain.rows)
+    relaxation, cost = Relaxation(fast, pairs, box, state, on_cuts, setting.dual), table(Pair, chain.rows)
     for i in rows(goal.logits):
         for own in cost, relaxation.cost:
             own.shifted(chain.logits.start)[i] = Pair(goal.row[i], -goal.row[i])
@@ -149,7 +154,7 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
     for _ in sequence(0, jobs.passes):
         distance = (change.value - where(needed > -math.inf, needed, 0.0)).abs()
         relaxation.tune(distance, change.value.abs(), jobs.steps)
-        linear.set(certify(found, cost, relaxation.chord, state))
+        linear.set(certify(found, cost, relaxation.chord, state, on_cuts))
         change.set(minimum(change.value, linear.value))
     result = where(
         found.overlap.value > 0, -math.inf, minimum(earlier.bound, goal.squash.value(change.value, extent))
@@ -168,11 +173,13 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
     for i in rows(chain.everything):
         record(Hexagon, store.box, child)[i] = Hexagon(*(_outward(z, fast.dtype) for z in box[i]))
         record(Pair, store.state, child)[i] = state[i]
+    for k in rows(setting.region.cuts.all_rows):
+        record(Pair, store.cuts, child)[k] = on_cuts[k]
     for i in rows(chain.inputs):
         cost[i] = state[i]
-    pairs.project(cost)
+    inside = settle(pairs, cost)
     narrowed = ratio(found.substitution.shrunk.value, found.substitution.tried.value)
-    findings = Findings(result, change.value, *estimate(fast, goal, cost), minimum(1.0, narrowed))
+    findings = Findings(result, change.value, *estimate(fast, goal, cost, inside), minimum(1.0, narrowed))
     record(Findings, store.findings, child)[0] = findings
 
 

@@ -49,7 +49,7 @@ class Expander:
         """`splits` is (batch, 3, levels), and `cutoff` has a value for each member."""
         problem, pool = self.problem, self.pool
         goal, child = pool.goal[entries], pool.take_slots(len(entries))
-        first = 1 if problem.region.groups.count else 2
+        first = 1 if problem.region.groups.count or (problem.region.cuts.used and not splits.shape[2]) else 2
         last = (problem.chain.depth - (problem.goals.head != ANCHORED)) * substitute
         jobs = Jobs(
             pool.slot[entries],
@@ -73,7 +73,9 @@ class Expander:
         problem = self.problem
         passes = 3 if len(problem.goals) <= 8 * self.batch else 1
         cutoff = cutoff[problem.goals.question[self.pool.goal[entries]]]
-        nothing, own_boxes = cutoff.new_zeros(len(entries), 3, 0), len(problem.region.boxes) > 1
+        nothing, region = cutoff.new_zeros(len(entries), 3, 0), problem.region
+        # The shared root knows neither a question's own box, nor a part, nor how cuts limit several steps.
+        own_boxes = len(region.boxes) > 1 or bool(region.cuts.used and region.most > 1)
         return self._bound(
             entries, cutoff, nothing, entries, int(self.tuning.neuron_steps), passes, own_boxes
         )

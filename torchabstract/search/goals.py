@@ -35,6 +35,7 @@ class Goals(Pack):
     """
 
     question: Tensor  # for each goal
+    pairing: Tensor  # for each goal, the parts that x and x' lie in; see parts.py
     objective: Tensor  # for each goal, its line in the next four
     output_rows: Tensor
     logit_rows: Tensor
@@ -48,7 +49,7 @@ class Goals(Pack):
     exact: int  # whether the bounds can meet the witnesses: no output row mixes several squashed logits
 
     @classmethod
-    def of(cls, network: Network, questions: Sequence[Question]) -> "Goals":
+    def of(cls, network: Network, questions: Sequence[Question], pairings: Sequence[list[int]]) -> "Goals":
         head, device = network.head, network.device
         tables: list[Objectives] = []
         spans: dict[tuple[int, bool], tuple[int, int]] = {}
@@ -61,17 +62,34 @@ class Goals(Pack):
                 spans[key] = (total, len(tables[-1].scales))
                 total += len(tables[-1].scales)
             chosen.append(spans[key])
-        _limit(sum(count for _, count in chosen), MAX_GOALS)
-        starts, counts = torch.tensor(chosen, device=device).T
+        starts, lines = torch.tensor(chosen, device=device).T
+        repeats = torch.tensor([len(own) for own in pairings], device=device)
+        _limit(int((counts := lines * repeats).sum()), MAX_GOALS)
         question_, first = torch.repeat_interleave(counts), counts.cumsum(0) - counts
-        objective = torch.arange(len(question_), device=device) + (starts - first)[question_]
+        place = torch.arange(len(question_), device=device) - first[question_]
+        objective = starts[question_] + place % lines[question_]
+        pairing = torch.tensor(
+            [pairing for own in pairings for pairing in own], dtype=torch.float64, device=device
+        )
+        pairing = pairing.repeat_interleave(lines.repeat_interleave(repeats))
         output_rows, logit_rows, scales = (torch.cat(part) for part in zip(*tables, strict=True))
         weights = output_rows @ head.weight if head else logit_rows
         kind = NO_HEAD if not head else SOFTMAX if head.kind == "softmax" else ANCHORED
         exact = not head or (kind == ANCHORED and bool(((weights != 0).sum(1) <= 1).all()))
         gain = 2.0 if head and head.kind == "tanh" else 1.0
-        lines = output_rows, logit_rows, scales, weights
-        return cls(question_, objective, *lines, first, counts, logit_rows.shape[1], kind, gain, int(exact))
+        columns = output_rows, logit_rows, scales, weights
+        return cls(
+            question_,
+            pairing,
+            objective,
+            *columns,
+            first,
+            counts,
+            logit_rows.shape[1],
+            kind,
+            gain,
+            int(exact),
+        )
 
     def __len__(self) -> int:
         return len(self.question)
@@ -94,6 +112,7 @@ class Goal:
             goals.squash(goal),
             slice(0, goals.logits),
         )
+        self.pairing = goals.pairing[goal]
         self.head, self.anchored = goals.head, goals.head == ANCHORED
         self.row, self.weights, size = table(Tensor, goals.logits), table(Tensor, goals.logits), Variable()
         for i in rows(self.logits):

@@ -27,7 +27,7 @@ class Pool:
     A goal that has not been looked at yet has the slot ROOT and takes no room.
     """
 
-    def __init__(self, root: Tensor, inputs: int, dtype: torch.dtype, memory: int) -> None:
+    def __init__(self, root: Tensor, inputs: int, cuts: int, dtype: torch.dtype, memory: int) -> None:
         low, high = (
             Interval(root[::2], root[1::2])
             .outward(2 * torch.finfo(dtype).eps)
@@ -38,6 +38,7 @@ class Pool:
         self.store = Store(
             torch.stack([low, high], 1).view(1, *root.shape).to(dtype),
             state[None],
+            state.new_zeros(1, 2, cuts),
             root.new_zeros(1, len(Split._fields), CANDIDATES),
             root.new_full((1, len(Findings._fields), 1), torch.inf),
         )

@@ -8,11 +8,13 @@ from torch import Tensor
 from ..activations import TINY, Interval
 from ..budget import Budget
 from ..domain import Domain
+from ..errors import DomainError
 from ..lanes import Workers
 from ..network import Network
 from ..question import Question
 from .chain import Chain
 from .goals import Goals
+from .parts import pairings
 from .region import Region, covering
 from .roots import narrowed, root_box
 from .simplify import as_sigmoid, simplify
@@ -41,10 +43,10 @@ class Problem:
         # Whether rounding to the model's dtype makes the proofs' domain noticeably wider than the witnesses'.
         self.coarse = bool((self.steps.width > 1.0001 * self.witness_region.changes().width).any())
         self.tracked = self.region.most if self.region.most <= tuning.most_tracked else 0
-        self.samples = inner.sample(128, torch.Generator().manual_seed(0)).to(self.device)
+        self.inner, self.samples = inner, samples(inner, network.dtype, 128).to(self.device)
 
         network = as_sigmoid(network)
-        self.goals, whole = Goals.of(network, questions), Chain.of(network)
+        self.goals, whole = Goals.of(network, questions, pairings(self.domain, questions)), Chain.of(network)
         root = root_box(workers, whole, self.domain, questions, budget.share(0.3))
         self.spreads = _spreads(network, self.samples)
         spans = [whole.span(layer) for layer in range(whole.depth + 1)]
@@ -121,6 +123,19 @@ class Problem:
         )
         uncountable = (size[self.chain.inputs] * self.region.integer[:, 0]).max() > 1e5
         return torch.float64 if narrow | extreme | uncountable else torch.float32
+
+
+def samples(inner: Domain, dtype: torch.dtype, count: int) -> Tensor:
+    """Points of a domain that is rounded inward. The first stays inside when it is cast to dtype."""
+    points = inner.sample(count, torch.Generator().manual_seed(0))
+    if not inner.is_box:
+        cast = torch.cat([points, inner.inner_point[None]]).to(dtype).double()
+        if not (inside := inner.contains(cast)).any():
+            raise DomainError(
+                f"the region is too thin for {dtype}; widen it, or convert the model with .double()"
+            )
+        points[0] = cast[inside][0]
+    return points
 
 
 def _ranges(box: Tensor, spans: list[slice]) -> list[Interval]:

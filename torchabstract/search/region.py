@@ -1,8 +1,8 @@
 """The pairs of inputs that the questions range over. No other part of the engine knows a domain's shape."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -12,10 +12,12 @@ from ..activations import UNIT, Hexagon, Interval, Pair
 from ..domain import Domain
 from ..errors import ArgumentError
 from ..lanes import (
+    Index,
     Pack,
     Table,
     Variable,
     clamp,
+    constant,
     maximum,
     minimum,
     only_if,
@@ -27,6 +29,8 @@ from ..lanes import (
 )
 from ..precision import round_down, round_up
 from ..question import Question
+from . import parts
+from .cuts import Cuts, Cutting
 from .one_hot import Group, Groups
 
 
@@ -34,19 +38,23 @@ from .one_hot import Group, Groups
 class Region(Pack):
     """A domain and a list of questions as tensors."""
 
-    boxes: Tensor  # (boxes, 2, n): the domain's, and then those that questions bring
+    boxes: Tensor  # (boxes, 2, n): the domain's, and then its parts' or those that questions bring
+    inner_points: Tensor  # (parts, n), if there are cuts
     step: Tensor  # (n, 1)
     integer: Tensor  # (n, 1), 0 or 1
     groups: Groups
+    cuts: Cuts
     box_of: Tensor  # for each question, like the fields below
     columns: Tensor  # (questions, most), padded by repeating the first
     fill: Tensor  # (questions, most)
+    reach: Tensor  # (questions, most): the steps that the cuts allow
     counts: Tensor
     filled: Tensor  # 0 or 1
     ordered: Tensor  # 0 or 1
     n: int
     most: int
     discrete: int
+    union: int
     spacing: float  # between the model's numbers, relative to their size
     tiny: float  # its least normal number
 
@@ -61,7 +69,10 @@ class Region(Pack):
         inward: bool,
     ) -> "Region":
         """For a domain that is rounded to dtype already: inward for witnesses, or else outward for proofs."""
-        boxes = torch.stack([domain.lower, domain.upper])[None]
+        union, cuts = len(domain.parts) > 1, Cuts.of(domain, dtype, device)
+        listed = [domain, *domain.parts] if union else [domain]
+        boxes = torch.stack([torch.stack([part.lower, part.upper]) for part in listed])
+        inner_points = torch.stack([part.inner_point for part in listed]) if cuts.used else boxes[:0, 0]
         if own := [question.within for question in questions if question.within is not None]:
             boxes = torch.cat([boxes, _rounded(torch.stack(own).cpu(), dtype, inward)])
         most = max(len(question.columns) for question in questions)
@@ -76,26 +87,34 @@ class Region(Pack):
         info = torch.finfo(dtype if dtype.is_floating_point else torch.float64)
         return cls(
             boxes.to(device),
+            inner_points.to(device),
             domain.step.to(device)[:, None],
             domain.integer.to(device, torch.float64)[:, None],
             Groups.of(domain, device),
+            cuts,
             (within.cumsum(0) * within).long(),
-            torch.tensor(columns, device=device),
+            (padded := torch.tensor(columns, device="cpu")).to(device),
             counts.new_tensor(fills),
+            parts.reach(domain, questions, padded).to(device),
             counts,
             filled,
             ordered,
             len(domain),
             most,
             int(domain.integer.any()),
+            int(union),
             info.eps,
             info.tiny,
         )
 
+    @property
+    def uncut(self) -> "Region":
+        return replace(self, cuts=replace(self.cuts, balls=0, count=0, used=0)) if self.cuts.used else self
+
     def changes(self) -> Interval:
         """The range (questions, most) of x − x' on each of `columns`, up to one rounding; 0 for padding."""
         low, high = self.boxes[self.box_of[:, None], :, self.columns].unbind(2)
-        reach = torch.minimum(high - low, self.step[self.columns, 0])
+        reach = torch.minimum(high - low, self.step[self.columns, 0]).minimum(self.reach)
         free = Interval(reach * (self.ordered[:, None] - 1), reach)
         counted = torch.arange(self.most, device=low.device) < self.counts[:, None]
         return (
@@ -121,27 +140,34 @@ def _rounded(boxes: Tensor, dtype: torch.dtype, inward: bool) -> Tensor:
 
 
 class Pairs:
-    """Inside a kernel, the region of each lane's question. `box` encloses it."""
+    """Inside a kernel, the region of each lane's question and pairing. `box` encloses it."""
 
-    def __init__(self, region: Region, question: Tensor) -> None:
+    def __init__(self, region: Region, question: Tensor, pairing: Tensor | None = None) -> None:
         self.region, self.inputs = region, slice(0, region.n)
         self.filled, self.ordered = region.filled[question] > 0, region.ordered[question] > 0
         self.columns, self.count = record(Tensor, region.columns, question), region.counts[question]
+        own = parts.parts_of(constant(0.0) if pairing is None else pairing)
+        self.cutting = Cutting(region.cuts, own, self.filled)
         self.box, self._varies = table(Hexagon, region.n), table(Tensor, region.n)
         self._whole = table(Tensor, region.n)
         for i in rows(self.inputs):
-            self._varies[i] = self.box.second.low[i] = 0.0
+            self._varies[i] = self.box.second.low[i] = self.box.delta.high[i] = 0.0
         for place in sequence(0, region.most):
             self._varies.put(self.columns[place], 1.0)
             self.box.second.low.put(self.columns[place], record(Tensor, region.fill, question)[place])
-        ranges = record(Interval, region.boxes, region.box_of[question])
+            self.box.delta.high.put(self.columns[place], record(Tensor, region.reach, question)[place])
+        ranges, others = (
+            record(Interval, region.boxes, region.box_of[question] + part.long()) for part in own
+        )
         for i in rows(self.inputs):
             x, fill = ranges[i], Interval(self.box.second.low[i], self.box.second.low[i])
-            reach = where(self.varies(i), minimum(x.width * (1 + 4 * UNIT), region.step[i]), 0.0)
+            other, varies = others[i], self.varies(i)
+            reach = minimum(x.join(other).width * (1 + 4 * UNIT), region.step[i], self.box.delta.high[i])
+            x, other = (side.where(varies, x.meet(other)) for side in (x, other))
             free = Interval(where(self.ordered, 0.0, -reach), reach)
             pinned = self.pinned(i)
             self.box[i] = Hexagon(
-                x, fill.where(pinned, x), x.minus(fill).outward(4 * UNIT).where(pinned, free)
+                x, fill.where(pinned, other), x.minus(fill).outward(4 * UNIT).where(pinned, free)
             )
             # A question's own box may put an integer input between two whole numbers.
             self._whole[i] = where(
@@ -168,13 +194,16 @@ class Pairs:
         It does not where the box fixes all its columns.
         """
         for group in self.region.groups:
-            free = group.total(self.box.first.high) > group.total(self.box.first.low)
-            yield group, Pair(free, free & ~self.pinned(group.leader))
+            yield (
+                group,
+                Pair(*(group.total(x.high) > group.total(x.low) for x in (self.box.first, self.box.second))),
+            )
 
     def narrow(self, box: Table[Hexagon]) -> None:
         """Cut from the inputs' rows of a box what lies outside."""
         for i in rows(self.inputs):
             box[i] = box[i].meet(self.box[i]).tight()
+        self.cutting.narrow(box)
         for _ in only_if(self.region.discrete != 0):
             for i in rows(self.inputs):
                 sides = zip(box[i], self.whole(i), strict=True)
@@ -207,6 +236,15 @@ class Pairs:
                 )
         return self.sharpen(cost.first, box, 0) + self.sharpen(cost.second, box, 1)
 
+    def most(self, cost: Callable[[Index], Pair], box: Table[Hexagon]) -> Tensor:
+        """A bound on a form on both copies from the cuts on x, but for the rounding of a sum of its terms."""
+        form, rest = self.cutting.table(Tensor, per_input=True), Variable()
+        for i in rows(self.inputs):
+            (first, second), pinned = cost(i), self.pinned(i)
+            form[i] = where(pinned, first, first + second)
+            rest.add(where(pinned, box.second[i].support(second), box.delta[i].support(-second)))
+        return self.cutting.most(form, box.first) + rest.value
+
     def attract(self, point: Table[Pair]) -> None:
         """Move a pair into a convex set around the region."""
         for i in rows(self.inputs):
@@ -224,14 +262,15 @@ class Pairs:
         for i in rows(self.inputs):
             point[i] = Pair(*(where(x.abs() < 1e300, x, 0.0) for x in point[i]))
         for group, binds in self.groups():
-            for copy in point.first, point.second:
-                group.choose(copy, self.box.first, binds.first)
+            group.choose(point.first, self.box.first, binds.first)
+            group.choose(point.second, self.box.second, binds.second)
         for i in rows(self.inputs):
             box, whole, step = self.box[i], self.whole(i)[0], region.step[i]
-            x, other = (box.first.nearest(where(whole, x.round(), x)) for x in point[i])
+            x, other = map(Interval.nearest, box.copies, (where(whole, x.round(), x) for x in point[i]))
+            width = box.first.join(box.second).width
             rounding = (x.abs() + step + region.tiny) * (2 * region.spacing)
             safe = where(whole & (rounding < 2), step, maximum(step - rounding, 0.0))
-            reach = where(step >= box.first.width, 2 * box.first.width, where(whole, safe.floor(), safe))
+            reach = where(step >= width, 2 * width, where(whole, safe.floor(), safe))
             reach = where(self.varies(i), reach, 0.0)
             point[i] = Pair(x, clamp(other, x - reach, where(self.ordered, x, x + reach)))
         for group, _ in self.groups():
@@ -255,8 +294,35 @@ class Step(NamedTuple):
     scalable: bool = False
 
 
-def enclosed_step(domain: Domain, question: Question, changes: Interval) -> Step:
-    """`changes` is the question's line of `Region.changes`."""
+def enclosed_steps(domain: Domain, question: Question, changes: Interval) -> list[Step]:
+    """Those of which any may be the best. `changes` is the question's line of `Region.changes`."""
+    ellipsoid = domain.ellipsoid
+    inside = [column for column in question.columns if column in ellipsoid.columns] if ellipsoid else []
+    if not ellipsoid or len(inside) < 2:
+        return [_enclosed_step(question, changes, domain)]
+    places = [question.columns.index(column) for column in inside]
+    centre = torch.zeros_like(changes.low[places])
+    if question.fill is None:
+        axes = ellipsoid.steps(inside).to(centre)
+    else:
+        shadow = ellipsoid.shadow(inside)
+        centre, axes = (
+            shadow.centre.to(centre) - question.fill.to(centre)[places],
+            shadow.axes.to(centre) * shadow.radius,
+        )
+    steps = [_enclosed_step(question, changes, domain, (inside, centre, axes))]
+    if (axes.norm(dim=1) > 1.01 * changes.radius[places]).any():
+        steps.append(_enclosed_step(question, changes, domain))
+    return steps
+
+
+def _enclosed_step(
+    question: Question,
+    changes: Interval,
+    domain: Domain,
+    oval: tuple[list[int], Tensor, Tensor] | None = None,
+) -> Step:
+    """`oval` gives some columns, and the centre and axes of an ellipsoid that holds their steps."""
     count = len(question.columns)
     if question.ordered:
         return Step(changes.high[:1], changes.high.new_empty(1, 0), (), scalable=True)
@@ -267,6 +333,10 @@ def enclosed_step(domain: Domain, question: Question, changes: Interval) -> Step
         {column: k for k, column in enumerate(question.columns)},
     )
     blocks: list[tuple[list[int], Tensor]] = []
+    if oval:
+        own = [place.pop(column) for column in oval[0]]
+        centre[own] = oval[1]
+        blocks.append((own, oval[2]))
     for group in domain.one_hot.values() if question.fill is None else ():
         if group.columns[0] in place:
             # At most two columns change, in opposite directions.
@@ -286,6 +356,7 @@ def covering(domain: Domain, questions: Sequence[Question]) -> Domain:
     boxes = [question.within for question in questions if question.within is not None]
     if not boxes:
         return domain
+    domain.require_box("a question with a box of its own")
     if len(boxes) < len(questions):
         boxes.append(torch.stack([domain.lower, domain.upper]))
     low, high = torch.stack(boxes).cpu().unbind(1)

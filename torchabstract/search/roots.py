@@ -20,6 +20,9 @@ from .region import Pairs, Region
 LARGEST = 1e140
 """Products of two values below this do not overflow."""
 
+MOST_PARTS = 8
+"""A union with more parts starts from the bounds over its box."""
+
 
 @dataclass(frozen=True, eq=False)
 class _Narrowing(Pack):
@@ -40,7 +43,7 @@ def _narrow(member: Tensor, chain: Chain, region: Region, job: _Narrowing) -> No
     box, size = table(Hexagon, chain.rows), Variable()
     for i in rows(chain.everything):
         box[i] = record(Hexagon, job.box, member * 0)[i]
-    found = Propagation(chain, Pairs(region, job.question[member]), box, job.tracked)
+    found = Propagation(chain, Pairs(region, job.question[member]), box, job.tracked, with_cuts=True)
     turn = (member + job.first).double()
     found.run(
         slice(job.layer, job.layer + 1), lambda row: row - (row / job.stride).floor() * job.stride == turn
@@ -71,7 +74,10 @@ def substituted(
 ) -> Tensor:
     """The same for question 0, with back-substitution while the budget lasts. The lanes share the neurons."""
     lanes = capacity.root_lanes(chain, workers)
-    question, layers = region.box_of.new_zeros(lanes), range(1 if region.groups.count else 2, chain.depth + 1)
+    question, layers = (
+        region.box_of.new_zeros(lanes),
+        range(1 if region.groups.count or region.cuts.used else 2, chain.depth + 1),
+    )
     shares = []
     for layer in layers:
         width = int(chain.width(layer))
@@ -92,6 +98,21 @@ def root_box(
 
     Its second copy also covers all their fill values.
     """
+    box = _over_the_box(workers, chain, domain.box, questions, budget if domain.is_box else budget.share(0.3))
+    if domain.is_box or len(domain.parts) > MOST_PARTS:
+        return box
+    ranges = torch.stack([_over_all_points(workers, chain, part, box, budget)[:2] for part in domain.parts])
+    for copy in range(2 if all(question.fill is None for question in questions) else 1):
+        box[2 * copy], box[2 * copy + 1] = ranges[:, 0].amin(0), ranges[:, 1].amax(0)
+    if len(questions) == 1 and questions[0].fill is not None and domain.is_cut:
+        region = Region.of(domain, questions, torch.float64, workers.device, inward=False)
+        box = substituted(workers, chain, region, box, 0, budget)
+    return box
+
+
+def _over_the_box(
+    workers: Workers, chain: Chain, domain: Domain, questions: Sequence[Question], budget: Budget
+) -> Tensor:
     low, high = domain.lower.clone(), domain.upper.clone()
     filled = [question for question in questions if question.fill is not None]
     if filled:
@@ -101,7 +122,11 @@ def root_box(
         high.scatter_reduce_(0, columns, fill, "amax")
     if filled or any(question.within is not None for question in questions):
         domain = Domain(low, high)  # neither integrality nor one-hot groups bind such values
-    everything = Question(tuple(range(chain.n)) * 2, chain.bias)
-    region = Region.of(domain.replace(step=None), [everything], torch.float64, workers.device, inward=False)
     box = chain.bias.new_tensor([-4 * LARGEST, 4 * LARGEST]).repeat(3)[:, None].expand(6, chain.rows)
+    return _over_all_points(workers, chain, domain, box, budget)
+
+
+def _over_all_points(workers: Workers, chain: Chain, domain: Domain, box: Tensor, budget: Budget) -> Tensor:
+    everything = Question(tuple(range(chain.n)) * 2, chain.bias)
+    region = Region.of(domain.without_steps(), [everything], torch.float64, workers.device, inward=False)
     return substituted(workers, chain, region, box, 0, budget)

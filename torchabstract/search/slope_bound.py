@@ -13,7 +13,7 @@ from ..budget import Budget
 from .guess.sweeps import Sweeps, sweep
 from .problem import Problem
 from .proof.slopes import SlopeForms
-from .region import Step, enclosed_step
+from .region import Step, enclosed_steps
 
 MOST_UNKNOWNS = 2500
 """Beyond this, one goal's factorisation takes seconds."""
@@ -30,7 +30,7 @@ def slope_changes(problem: Problem, wanted: Tensor, budget: Budget) -> Tensor:
     changes = torch.full_like(wanted, torch.inf, dtype=torch.float64)
     unknowns = int(chain.first_row[chain.depth - 1]) - chain.n + region.most
     # The slopes are those over the whole domain, which say little about a question's own small box.
-    if chain.depth < 2 or unknowns > MOST_UNKNOWNS or len(region.boxes) > 1 or budget.spent:
+    if chain.depth < 2 or unknowns > MOST_UNKNOWNS or region.box_of.any() or budget.spent:
         return changes
     slopes = problem.slopes()
     if not all(slope.magnitude.isfinite().all() for slope in slopes):
@@ -39,25 +39,26 @@ def slope_changes(problem: Problem, wanted: Tensor, budget: Budget) -> Tensor:
     for goal, steps in _batches(problem, wanted, min(size, 256)):
         if budget.spent:
             break
-        changes[goal] = _bounds(problem, slopes, goal, steps)
+        changes[goal] = changes[goal].fmin(_bounds(problem, slopes, goal, steps))
     return changes
 
 
 def _batches(problem: Problem, wanted: Tensor, size: int) -> Iterator[tuple[list[int], list[Step]]]:
     """Of goals whose steps have the same shape."""
     waiting: dict[tuple[int, ...], tuple[list[int], list[Step]]] = defaultdict(lambda: ([], []))
-    step, last = None, -1
+    enclosing, last = list[Step](), -1
     for goal, question in zip(
         wanted.nonzero()[:, 0].tolist(), problem.goals.question[wanted].tolist(), strict=True
     ):
-        if step is None or question != last:
+        if question != last:
             changes = Interval(problem.steps.low[question], problem.steps.high[question])
-            step, last = enclosed_step(problem.domain, problem.questions[question], changes), question
-        goals, steps = waiting[shape := (len(step.centre), *step.balls)]
-        goals.append(goal)
-        steps.append(step)
-        if len(goals) == size:
-            yield waiting.pop(shape)
+            enclosing, last = enclosed_steps(problem.domain, problem.questions[question], changes), question
+        for step in enclosing:
+            goals, steps = waiting[shape := (len(step.centre), *step.balls)]
+            goals.append(goal)
+            steps.append(step)
+            if len(goals) == size:
+                yield waiting.pop(shape)
     yield from waiting.values()
 
 

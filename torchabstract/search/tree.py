@@ -22,7 +22,11 @@ class Tree:
         changes = problem.first_changes(self.batch)
         self._first = self.ceiling = self.goals.squash(slice(None)).value(changes)
         self.pool = Pool(
-            problem.root, problem.chain.n, problem.fast.dtype, capacity.pool_bytes(problem.device)
+            problem.root,
+            problem.chain.n,
+            problem.region.cuts.count,
+            problem.fast.dtype,
+            capacity.pool_bytes(problem.device),
         )
         self.pool.restart(self._first)
         self.expander = Expander(problem, self.pool, changes, self.batch)

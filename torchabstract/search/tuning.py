@@ -19,6 +19,7 @@ class DualTuning(Pack):
     momentum: float = 0.33
     damping: float = 2.0  # the weight of the smoothed curvature
     input_rate: float = 0.007
+    cut_rate: float = 20.0  # of the inputs that cuts read, beside the others'
     input_growth: float = 1.75  # the input rate rises with this power of the cooling
     extrapolation: float = 1.5
     least_distance: float = 0.05  # as a share of the bound, for the rates
@@ -51,6 +52,7 @@ class HuntTuning(Pack):
     pace: float = 0.45  # of the fastest start, in units of each input's range
     slowest: float = 0.1
     decay: float = 0.07
+    cut_pace: float = 1.0  # of the inputs that cuts read, beside the others'
     own: float = 0.25  # the share of starts near the question's best pair
     borrowed: float = 0.3  # near another question's
     led: float = 0.2  # at a relaxation's maximiser

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from ..activations import UNIT, Pair
+from ..domain import Domain
 from ..lanes import Workers, kernel, record, rows, table
 from ..network import Network
 from . import capacity
+from .guess.settle import settle
 from .problem import Problem
 from .region import Pairs, Region
 
@@ -32,20 +34,44 @@ def proved_change(network: Network, pairs: Tensor, outputs: Tensor) -> Tensor:
 
 
 @kernel
-def _project(member: Tensor, region: Region, question: Tensor, pairs: Tensor) -> None:
+def _project(member: Tensor, region: Region, question: Tensor, pairing: Tensor, pairs: Tensor) -> None:
     point, stored = table(Pair, region.n), record(Pair, pairs, member)
     for i in rows(slice(0, region.n)):
         point[i] = stored[i]
-    Pairs(region, question[member]).project(point)
+    settle(Pairs(region, question[member], pairing[member]), point)
     for i in rows(slice(0, region.n)):
         stored[i] = point[i]
 
 
-def snapped(workers: Workers, region: Region, question: Tensor, pairs: Tensor, dtype: torch.dtype) -> Tensor:
-    """Pairs near these (batch, 2, n) that their questions allow and that dtype holds exactly."""
-    pairs = pairs.to(torch.float64, copy=True)
-    _project(workers, len(pairs), region, question, pairs)
-    return region.cast(pairs, question, dtype)
+def snapped(
+    workers: Workers,
+    domain: Domain,
+    region: Region,
+    question: Tensor,
+    pairing: Tensor,
+    pairs: Tensor,
+    dtype: torch.dtype,
+) -> tuple[Tensor, Tensor]:
+    """Pairs near these (batch, 2, n) that dtype holds exactly, and whether their questions allow them.
+
+    On a box they always do. `region` is that of `domain`, which is rounded inward.
+    """
+
+    def moved(region: Region, pairing: Tensor) -> tuple[Tensor, Tensor]:
+        found = pairs.to(torch.float64, copy=True)
+        _project(workers, len(found), region, question, pairing, found)
+        found = region.cast(found, question, dtype)
+        if domain.is_box:
+            return found, torch.ones_like(question, dtype=torch.bool)
+        first, second = domain.contains(found).to(found.device).T
+        return found, first & (second | (region.filled[question] > 0))
+
+    # A pair that is inside already stays, whichever parts it lies in and however near their edges.
+    found, inside = moved(region.uncut, torch.zeros_like(pairing))
+    if inside.all():
+        return found, inside
+    settled, now_inside = moved(region, pairing)
+    return found.where(inside[:, None, None], settled), inside | now_inside
 
 
 class Witnesses:
@@ -120,7 +146,11 @@ class Witnesses:
         """Keep each pair, at most one for a question, that is proved to beat the best so far."""
         problem, goals = self.problem, self.problem.goals
         question = goals.question[goal]
-        pairs = snapped(problem.workers, problem.witness_region, question, pairs, problem.network.dtype)
+        region, dtype = problem.witness_region, problem.network.dtype
+        pairs, inside = snapped(
+            problem.workers, problem.inner, region, question, goals.pairing[goal], pairs, dtype
+        )
+        self._estimate[question[~inside]] = self.lower[question[~inside]]
         # A pair found for one goal may do more for another goal of its question.
         own = torch.arange(int(goals.counts[question].max()), device=goal.device).minimum(
             goals.counts[question, None] - 1
@@ -132,7 +162,8 @@ class Witnesses:
             for values, outputs in ((change, goals.output_rows), (error, goals.output_rows.abs()))
         )
         value = (torch.where(self._signed[question, None], change, change.abs()) - error).amax(1)
-        better, new = value > self.lower[question], self.place[question] == 0
+        change.masked_fill_(goals.pairing[own] != goals.pairing[goal, None], -torch.inf)
+        better, new = inside & (value > self.lower[question]), self.place[question] == 0
         place = torch.where(new, self._used - 1 + (better & new).cumsum(0), self.place[question])
         better = (better & (place < len(self.pairs))).nonzero()[:, 0]
         question, self._used = question[better], self._used + int(new[better].sum())

@@ -16,6 +16,7 @@ from ...lanes import (
     kernel,
     maximum,
     minimum,
+    ratio,
     record,
     rows,
     sequence,
@@ -28,6 +29,8 @@ from ..region import Pairs, Region
 from ..tuning import HuntTuning
 from .dice import Dice
 from .estimate import Estimate, estimate, through_head
+from .settle import settle
+from .splitting import Splitting
 
 FRESH, NEAR_OWN, NEAR_OTHER, AS_GIVEN = range(4)
 
@@ -109,6 +112,11 @@ class _Ascent:
         unit = 1 / (self.goal.size * self.spreads[fast.logits.start])
         for i in rows(fast.inputs):
             moments[i] = squares[i] = 0.0
+        splitting, size = Splitting(pairs, pairs.cutting.table(Pair)), Variable()
+        for _ in pairs.cutting.present():
+            for k in rows(pairs.region.cuts.all_rows):
+                splitting.multipliers[k] = 0.0
+            splitting.start(pairs.box, point)
         for step in sequence(0, steps):
             progress = constant(step) / steps
             for i in rows(fast.inputs):
@@ -135,6 +143,17 @@ class _Ascent:
                     square[i] = square[i] + novelty * (gradient * gradient + 1e-30 - square[i])
                     x[i] = x[i] + clamp(moment[i] / square[i].sqrt(), -9.0, 9.0) * (stride * width)
             pairs.attract(point)
+            for _ in pairs.cutting.present():
+                for i in rows(fast.inputs):
+                    self._values.second[i] = -self._values.second[i]
+                size.set(maximum(0.7 * size.value, splitting.size(self._values)))
+                # Between two parts no pair is known to pull towards, so it keeps clear of the edges.
+                inset = where(
+                    pairs.cutting.parts.first != pairs.cutting.parts.second, _between(1e-4, 0.03, chill), 0.0
+                )
+                splitting.step(self._values, ratio(tuning.cut_pace * stride, size.value), inset)
+                for i in rows(fast.inputs):
+                    splitting.overwrite(point, i)
 
 
 def _nudge(pairs: Pairs, point: Table[Pair], moved: Table[Pair], dice: Dice, often: Tensor) -> None:
@@ -161,7 +180,11 @@ def climb(
 ) -> None:
     """`spreads` (rows, 1) holds each neuron's standard deviation, and the largest of them for all logits."""
     goal, seed = Goal(goals, starts.goal[member]), member + (starts.seed << 32)
-    pairs, stored, dice = Pairs(region, goal.question), record(Pair, starts.pairs, member), Dice(seed)
+    pairs, stored, dice = (
+        Pairs(region, goal.question, goal.pairing),
+        record(Pair, starts.pairs, member),
+        Dice(seed),
+    )
     point, trial = table(Pair, fast.n), table(Pair, fast.n)
     for i in rows(fast.inputs):
         trial[i] = stored[i]
@@ -173,8 +196,7 @@ def climb(
 
     value, reached = Variable(-math.inf), Variable(-math.inf)
     for move in sequence(0, starts.moves + 1):
-        pairs.project(trial)
-        found = estimate(fast, goal, trial)
+        found = estimate(fast, goal, trial, settle(pairs, trial))
         better = (found.value >= value.value) | (move == 0)
         value.raise_to(found.value)
         reached.raise_to(found.reached)

@@ -52,7 +52,7 @@ def through_head(goal: Goal, logits: Table[Tensor], gradient: Table[Tensor] | No
     return total.value
 
 
-def estimate(fast: Chain, goal: Goal, point: Table[Pair]) -> Estimate:
+def estimate(fast: Chain, goal: Goal, point: Table[Pair], inside: Tensor) -> Estimate:
     values = table(Pair, fast.rows, fast.dtype)
     for i in rows(fast.inputs):
         values[i] = point[i]
@@ -62,4 +62,6 @@ def estimate(fast: Chain, goal: Goal, point: Table[Pair]) -> Estimate:
             values[i] = Pair(*(activation.value(z + fast.bias[i]) for z in values[i]))
     logits = values.shifted(fast.logits.start)
     value = through_head(goal, logits.first) - through_head(goal, logits.second)
-    return Estimate(where(value < math.inf, value, -math.inf), bound_at(goal, logits))
+    return Estimate(
+        where(inside & (value < math.inf), value, -math.inf), where(inside, bound_at(goal, logits), -math.inf)
+    )

@@ -61,6 +61,14 @@ class Hunter:
         pairs = torch.where(
             led[:, None, None], states[known.lead[question], :, : region.n], known.pairs[place]
         )
+        if region.cuts.used:  # a random point of the box is far from a thin region, and its shadow central
+            drawn = (kind == FRESH) & (pick * 1000 % 1 < 0.7)
+            points = problem.samples[(other * len(problem.samples)).long()]
+            pairs, kind = (
+                pairs.where(~drawn[:, None, None], points[:, None]),
+                kind.masked_fill(drawn, NEAR_OTHER),
+            )
+            steps *= 2
         self._seed += 1
         starts = Starts(
             goal, kind, pairs, lot.new_empty(len(goal), 2, 1), self._seed, steps, 2 * steps * region.discrete

@@ -38,6 +38,7 @@ from ...lanes import (
 from ..chain import Chain
 from ..region import Pairs
 from ..tuning import DualTuning
+from .splitting import Splitting
 
 GRID = (ALONG + 1) * (ACROSS + 1)
 
@@ -91,8 +92,15 @@ class Relaxation:
     """
 
     def __init__(
-        self, fast: Chain, pairs: Pairs, box: Table[Hexagon], state: Table[Pair], tuning: DualTuning
+        self,
+        fast: Chain,
+        pairs: Pairs,
+        box: Table[Hexagon],
+        state: Table[Pair],
+        on_cuts: Table[Pair],
+        tuning: DualTuning,
     ) -> None:
+        self._splitting, self._cut_rate = Splitting(pairs, on_cuts), Variable()
         self.fast, self.pairs, self.state, self.tuning, self.dtype = fast, pairs, state, tuning, fast.dtype
         self.exact_box, self.box = box, table(Hexagon, fast.rows, fast.dtype)
         self.chord, self.cost, self.values = (table(Pair, fast.rows, fast.dtype) for _ in range(3))
@@ -181,6 +189,9 @@ class Relaxation:
             share = scratch[i] * x.radius / fast.width(1) + 0.1 / constant(fast.n, self.dtype)
             u = clamp(ratio(self.state.first[i] - x.middle, x.radius), -1.0, 1.0)
             self._inputs[i] = Input(x.middle, x.radius, u, x.radius * rate / share)
+        for _ in self.pairs.cutting.present():
+            self._splitting.start(self.exact_box, self.state)
+            self._cut_rate.set(rate * self.tuning.cut_rate)
 
     def _backward(self) -> None:
         for layer in self.fast.layers_back(self.fast.depth):
@@ -201,6 +212,14 @@ class Relaxation:
                 corners = Kink(x * 0 + 1).vertices(self.box[i])[:6]
                 mean, _variance = _smoothed(corners, cost, Pair(x * 0, x * 0), sharpness)
                 self.values[i] = Pair(where(varies, mean.z, x), where(varies, mean.z_other, x))
+        for _ in self.pairs.cutting.present():
+            self._splitting.step(self.cost, self._cut_rate.value * speed)
+            for i in rows(self.fast.inputs):
+                self._splitting.overwrite(self.values, i)
+                rest = zip(self._splitting.rest[i], self.cost[i], strict=True)
+                self.cost[i] = Pair(
+                    *(where(self._splitting.moves(i), new.to(self.dtype), old) for new, old in rest)
+                )
 
     def _forward(self, sharpness: Tensor, caution: Tensor, novelty: Tensor) -> None:
         fast, tuning = self.fast, self.tuning

@@ -18,7 +18,9 @@ from ...lanes import Table, Variable, maximum, rows, table, where
 from .propagate import Propagation
 
 
-def certify(found: Propagation, cost: Table[Pair], chord: Table[Pair], multipliers: Table[Pair]) -> Tensor:
+def certify(
+    found: Propagation, cost: Table[Pair], chord: Table[Pair], multipliers: Table[Pair], on_cuts: Table[Pair]
+) -> Tensor:
     """A bound in exact arithmetic on the objective that `cost` holds in the logits' rows.
 
     The weights are μ = chord·λ + multiplier. `cost` ends up as λ: at any point, the objective is below the
@@ -36,6 +38,8 @@ def certify(found: Propagation, cost: Table[Pair], chord: Table[Pair], multiplie
             bound.add(best + (on_z.first + on_z.second) * chain.bias[i])
             terms.add(_size(on_h) * sizes.h[i] + _size(on_z) * sizes.z[i] + best.abs())
         chain.backward(layer, weight, cost)
+    bound.add(within_cuts := found.pairs.cutting.sharpen(cost, on_cuts))
+    terms.add(within_cuts.abs())
     bound.add(level := found.pairs.sharpen_both(cost, box))
     for i in rows(chain.inputs):
         bound.add(box[i].support(cost[i]))

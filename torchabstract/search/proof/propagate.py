@@ -46,10 +46,12 @@ class Propagation:
     empty.
     """
 
-    def __init__(self, chain: Chain, pairs: Pairs, box: Table[Hexagon], tracked: int) -> None:
+    def __init__(
+        self, chain: Chain, pairs: Pairs, box: Table[Hexagon], tracked: int, with_cuts: bool
+    ) -> None:
         self.chain, self.pairs, self.box, self.tracked = chain, pairs, box, tracked
         self.sizes, self.overlap = table(Sizes, chain.rows), Variable(-1.0)
-        self.substitution = Substitution(chain, pairs, box)
+        self.substitution = Substitution(chain, pairs, box, with_cuts)
         self._centres, self._radii = table(Centres, chain.rows), table(Radii, chain.rows)
         self._steps = table(Tensor, tracked * chain.rows)
         self._extent, self._through = table(Tensor, chain.rows), table(Tensor, chain.rows)

@@ -4,16 +4,20 @@ The bounds of the two copies also bound δ, since the shared inputs cancel in th
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from torch import Tensor
 
 from ...activations import Hexagon, Interval, Lines, Pair
 from ...lanes import (
+    Index,
     Table,
     Variable,
     largest,
+    minimum,
     number,
+    only_if,
     ratio,
     record,
     rows,
@@ -38,8 +42,9 @@ class Forms(NamedTuple):
 class Substitution:
     """`shrunk` sums, over the `tried` neurons, the share by which their ranges narrowed."""
 
-    def __init__(self, chain: Chain, pairs: Pairs, box: Table[Hexagon]) -> None:
+    def __init__(self, chain: Chain, pairs: Pairs, box: Table[Hexagon], with_cuts: bool) -> None:
         self.chain, self.pairs, self.box = chain, pairs, box
+        self._cut = (pairs.region.cuts.count > 0) & with_cuts  # it is dear, and does most for a large box
         self.shrunk, self.tried = Variable(), Variable()
         self._lines = table(Lines, chain.rows), table(Lines, chain.rows)
         self._forms, self._waiting = table(Forms, chain.rows), table(Tensor, chain.rows)
@@ -59,11 +64,10 @@ class Substitution:
     def narrow(self, layer: int, sizes: Table[Tensor], wanted: Callable[[Tensor], Tensor]) -> None:
         """Each lane takes the wanted logits and bending neurons of a layer, one at a time."""
         chain, count = self.chain, Variable()
+        always = (layer == chain.depth) | (self._cut & (layer == 1))
         for activation, i in chain.neurons(layer):
             first, second = self.box[i].copies
-            waits = (activation.bends(first) | activation.bends(second) | (layer == chain.depth)) & wanted(
-                number(i)
-            )
+            waits = (activation.bends(first) | activation.bends(second) | always) & wanted(number(i))
             self._waiting[i] = waits.double()
             count.add(waits.double())
         for _ in sequence(0, largest(count.value)):
@@ -82,6 +86,11 @@ class Substitution:
                 1 - ratio(new.first.width + new.second.width, old.first.width + old.second.width, 1.0)
             )
             self.tried.add(where(waited > 0, waited, 0.0))
+
+    def _form(self, fields: tuple[int | None, ...], row: Index) -> Pair:
+        """On x and x', made of two of the Forms."""
+        forms = self._forms[row]
+        return Pair(*(0 * forms.rise if field is None else forms[field] for field in fields))
 
     def _bounds(self, layer: int, row: Tensor) -> Hexagon:
         """On W·h for one row of the layer."""
@@ -103,11 +112,17 @@ class Substitution:
             totals[position].add(self.pairs.sharpen(getattr(forms, field), self.box, position // 2))
         rise, fall, other_rise, other_fall = totals
         above, below = Variable(rise.value + other_fall.value), Variable(fall.value + other_rise.value)
+        levels = [total.value for total in (*totals, above, below)]
         for i in rows(chain.inputs):
             x, form = self.box[i], forms[i]
             for total, side, own in zip(totals, (x.first, x.first, x.second, x.second), form, strict=True):
                 total.add(side.support(own))
             above.add(x.support(Pair(form.rise, form.other_fall)))
             below.add(x.support(Pair(form.fall, form.other_rise)))
+        for _ in only_if(self._cut):
+            pairs = ((0, None), (1, None), (None, 2), (None, 3), (0, 3), (1, 2))
+            for total, level, own in zip((*totals, above, below), levels, pairs, strict=True):
+                found = self.pairs.most(partial(self._form, own), self.box)
+                total.set(minimum(total.value, level + found))
         ends = (fall, rise), (other_fall, other_rise), (below, above)
         return Hexagon(*(Interval(-low.value, high.value) for low, high in ends))
