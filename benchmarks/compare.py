@@ -1,20 +1,22 @@
 """The search beside its peers on one thread, on a FOLDER of NAME.onnx and NAME.domain.json.
 
-The question is the impact of one input on the first logit. An optional reference.json gives, for each name,
-that "input", the best known impacts in "lower", and recorded runs in "peers". Without it the input of median
-impact is timed, and the best known value is the search's. Exits with 1 if a bound is below a known value.
+The question is the impact of one input on the first logit. An optional reference.json names that input, and
+gives its best known impact and recorded runs of peers. Without it the input of median impact is timed, and
+the best known value is the search's. Exits with 1 if a bound is below a known value.
 """
 
 import json
+import math
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 import click
 import torch
-from comparison import cases, contenders, crown, runs, summary
+from comparison import cases, contenders, crown, measures, references, release, runs, summary
 
 from torchabstract.files import write_atomically
 from torchabstract.solvers.child import Child
@@ -29,15 +31,26 @@ def chosen(text: str | None, available: list[str], option: str) -> list[str]:
     return names
 
 
-def measure(case: cases.Case, runners: dict[str, Runner], limit: float, curves: bool) -> dict:
+def measure(
+    case: cases.Case, runners: dict[str, Runner], limit: float, curves: bool, hopeless: float
+) -> dict:
     runners["search"]("search", case, limit / 100)  # a process's first call pays for imports
     live = {}
     for name, run in runners.items():
-        divisors = [100, 30, 10, 3, 1] if curves else [10, 1] if name == "search" else [1]
-        live[name] = runs.curve(partial(run, name, case), [limit / divisor for divisor in divisors])
-    found = {"live": live, "recorded": case.recorded}
-    plain = {kind: {name: list(map(asdict, c)) for name, c in part.items()} for kind, part in found.items()}
-    return {"input": case.question.columns[0], "known": case.known, "limit": limit} | plain
+        before = case.recorded.get(name)
+        if name in measures.PLAIN and before and (before.upper or math.inf) > hopeless * case.known:
+            continue
+        shares = [0.01, 0.03, 0.1, runs.EARLY, 1] if curves else [runs.EARLY, 1] if name == "search" else [1]
+        curve = runs.curve(partial(run, name, case), [limit * share for share in shares])
+        live[name] = list(map(asdict, curve))
+    return {
+        "input": case.domain.names[case.question.columns[0]],
+        "known": case.known,
+        "slack": case.slack,
+        "limit": limit,
+        "live": live,
+        "recorded": {name: [asdict(run)] for name, run in case.recorded.items()},
+    }
 
 
 @click.command(help=__doc__)
@@ -59,6 +72,18 @@ def measure(case: cases.Case, runners: dict[str, Runner], limit: float, curves: 
 @click.option(
     "--crown", "crown_python", type=click.Path(exists=True), help="A Python that has α,β-CROWN 0.7."
 )
+@click.option(
+    "--release",
+    "checkout",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A checkout of an earlier release, to run as a peer.",
+)
+@click.option(
+    "--hopeless",
+    metavar="RATIO",
+    default=math.inf,
+    help="Keep a plain peer's recorded run, not a live one, if its bound was this many times too high.",
+)
 def main(
     folder: Path,
     networks: str | None,
@@ -68,27 +93,33 @@ def main(
     resume: bool,
     plot: str | None,
     crown_python: str | None,
+    checkout: Path | None,
+    hopeless: float,
 ) -> None:
     torch.set_num_threads(1)
-    names = chosen(networks, cases.names_in(folder), "--networks")
+    names = chosen(networks, references.names_in(folder), "--networks")
     live = chosen(peers, contenders.installed_peers() + (crown.PEERS if crown_python else []), "--peers")
     if not names:
         raise click.UsageError(f"{folder} holds no NAME.onnx with a NAME.domain.json")
     results = json.loads(json_path.read_text()) if resume and json_path and json_path.exists() else {}
     if any(result["limit"] != limit for result in results.values()):
         raise click.UsageError(f"{json_path} was measured with another --limit")
-    with Child() as child:
-        here, there = partial(contenders.run, child), partial(crown.run, crown_python)
-        runners = {name: there if name in crown.PEERS else here for name in ["search", *live]}
+    with ExitStack() as stack:
+        here, there = partial(contenders.run, stack.enter_context(Child())), partial(crown.run, crown_python)
+        runners = {"search": here}
+        if checkout:
+            runners["release"] = stack.enter_context(release.runner(checkout))
+        runners |= {name: there if name in crown.PEERS else here for name in live}
         for name in (name for name in names if name not in results):
             click.echo(name, err=True)
-            results[name] = measure(cases.load_case(folder, name, limit), runners, limit, bool(plot))
+            case = cases.load_case(folder, name, limit / 5)
+            results[name] = measure(case, runners, limit, bool(plot), hopeless)
             if json_path:
                 write_atomically(json_path, json.dumps(results, indent=1) + "\n")
-    print(summary.table(results), summary.measures(results, limit), sep="\n\n")
+    print(summary.table(results), measures.lines(results, limit), sep="\n\n")
     if plot:
         summary.plot(results, plot)
-    sys.exit(1 if summary.unsound(results) else 0)
+    sys.exit(1 if measures.unsound(results) else 0)
 
 
 if __name__ == "__main__":

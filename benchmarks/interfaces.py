@@ -1,8 +1,8 @@
-"""The time of every public function and command on a small and a large network, as a Markdown table.
+"""The time of every public function and command on small and large networks, as a Markdown table.
 
     OMP_NUM_THREADS=1 python benchmarks/interfaces.py
 
-Both networks are freshly drawn. Functions run in one process, where a first call also pays for what it
+The networks are freshly drawn. Functions run in one process, where a first call also pays for what it
 imports. Commands run in a process of their own, so their times include start-up.
 """
 
@@ -32,10 +32,10 @@ ROWS = 1000  # of the table of data
 Case = tuple[str, Callable[[], object]]
 
 
-def network(widths: tuple[int, ...], seed: int) -> nn.Sequential:
+def network(widths: tuple[int, ...], activation: type[nn.Module], seed: int) -> nn.Sequential:
     """Untrained, and with a first input that hardly matters."""
     torch.manual_seed(seed)
-    layers = [layer for shape in itertools.pairwise(widths) for layer in (nn.Linear(*shape), nn.ReLU())]
+    layers = [layer for shape in itertools.pairwise(widths) for layer in (nn.Linear(*shape), activation())]
     layers[0].weight.data[:, 0] *= 1e-3
     return nn.Sequential(*layers[:-1])
 
@@ -47,6 +47,13 @@ def inputs(model: nn.Module, domain: ta.Domain) -> Iterator[Case]:
     yield "Domain.binary", lambda: ta.Domain.binary(len(domain))
     yield f"Domain.from_data, tensor of {ROWS:,} rows", lambda: ta.Domain.from_data(rows)
     yield f"Domain.from_data, CSV of {ROWS:,} rows", lambda: ta.Domain.from_data("data.csv")
+    yield "Domain.from_data, correlated", lambda: ta.Domain.from_data(rows, shape="correlated")
+    cut = ta.Constraint({0: 1, 1: -1}, upper=0)
+    yield "Domain with a Constraint", lambda: domain.replace(constraints=[cut])
+    yield "Domain.union", lambda: ta.Domain.union([domain, domain.replace(upper=2 * domain.upper)])
+    yield "Domain.encode, that CSV", lambda: domain.encode("data.csv")
+    yield "Domain.sample", lambda: domain.sample(ROWS)
+    yield "Domain.contains", lambda: domain.contains(rows)
     yield "Domain.save", lambda: domain.save("domain.json")
     yield "Domain.load", lambda: ta.Domain.load("domain.json")
     yield "trace", lambda: ta.trace(model)
@@ -56,11 +63,8 @@ def inputs(model: nn.Module, domain: ta.Domain) -> Iterator[Case]:
 
 def analyses(model: nn.Module, domain: ta.Domain) -> Iterator[Case]:
     yield "impact †", lambda: ta.impact(model, domain, timeout=TIMEOUT)
-    for method in ["abstraction", "milp"] + ["marabou"] * bool(importlib.util.find_spec("maraboupy")):
-        yield (
-            f"impact, one input, {method} †",
-            lambda method=method: ta.impact(model, domain, [0], timeout=TIMEOUT, method=method),
-        )
+    correlated = ta.Domain.from_data("data.csv", shape="correlated")
+    yield "impact, correlated domain †", lambda: ta.impact(model, correlated, timeout=TIMEOUT)
     yield "insignificant †", lambda: ta.insignificant(model, domain, BUDGET, timeout=TIMEOUT)
     yield "direction †", lambda: ta.direction(model, domain, timeout=TIMEOUT)
     yield "training.impact_penalty, backward", lambda: ta.training.impact_penalty(model, domain).backward()
@@ -68,6 +72,30 @@ def analyses(model: nn.Module, domain: ta.Domain) -> Iterator[Case]:
         "training.after_training †",
         lambda: ta.training.after_training(model, domain, BUDGET, timeout=TIMEOUT),
     )
+
+
+def methods(model: nn.Module, domain: ta.Domain) -> Iterator[Case]:
+    for method in ["abstraction", "milp"] + ["marabou"] * bool(importlib.util.find_spec("maraboupy")):
+        yield (
+            f"impact, one input, {method} †",
+            lambda method=method: ta.impact(model, domain, [0], timeout=TIMEOUT, method=method),
+        )
+
+
+def audits(model: nn.Module, domain: ta.Domain) -> Iterator[Case]:
+    made, options = [], {"radius": 0.01, "decision": 0.0, "timeout": TIMEOUT}
+    yield (
+        "audit, one input, that CSV †",
+        lambda: made.append(ta.audit(model, domain, "data.csv", [1], **options)),
+    )
+    (audit,) = made
+    yield "str(audit)", audit.__str__
+    yield "Audit.gate", lambda: audit.gate(0.1)
+    yield "Audit.save", lambda: audit.save("audit.json")
+    yield "Audit.to_csv", audit.to_csv
+    yield "Audit.to_html", audit.to_html
+    yield "Audit.to_dataframe", audit.to_dataframe
+    yield "Audit.plot, as PNG", lambda: audit.plot().savefig(io.BytesIO())
 
 
 def views(model: nn.Module, domain: ta.Domain) -> Iterator[Case]:
@@ -85,6 +113,8 @@ def reductions(model: nn.Module, domain: ta.Domain) -> Iterator[Case]:
     made = []
     yield "reduce †", lambda: made.append(ta.reduce(model, domain, max_error=BUDGET, timeout=TIMEOUT))
     (small,) = made
+    correlated = ta.Domain.from_data("data.csv", shape="correlated")
+    yield "reduce, correlated domain †", lambda: ta.reduce(model, correlated, BUDGET, timeout=TIMEOUT)
     yield "Reduction.save", lambda: small.save("small.onnx")
     yield "Reduction.to_html", small.to_html
     yield "Reduction.plot, as PNG", lambda: small.plot().savefig(io.BytesIO())
@@ -122,7 +152,7 @@ def testers(model: nn.Module, domain: ta.Domain) -> Iterator[Case]:
 
 def python(*arguments: str) -> None:
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
-    if done.returncode not in (0, 1) or "Traceback" in done.stderr:  # 1 is a verdict
+    if done.returncode not in (0, 1, 3) or "Traceback" in done.stderr:  # 1 and 3 are verdicts
         raise RuntimeError(f"{shlex.join(arguments)} failed:\n{done.stderr}")
 
 
@@ -131,21 +161,24 @@ def commands(model: nn.Module, domain: ta.Domain) -> Iterator[Case]:
     lines = {
         "--help": "--help",
         "impact --html --json †": f"impact {source} {timeout} --html page.html --json report.json",
+        "audit, one input †": f"audit {source} {timeout} --rows data.csv --inputs 1 --radius 0.01",
         "direction †": f"direction {source} {timeout}",
         "reduce -o †": f"reduce {source} {timeout} --max-error {BUDGET} -o small.onnx",
         "check --certificate †": f"check net.onnx {timeout} --certificate small.certificate.json",
-        "export, one input": f"export {source} --inputs 0 --threshold {BUDGET} --out queries",
-        "test": "test net.onnx --property zero",
     }
+    if isinstance(model[1], nn.ReLU):
+        lines["export, one input"] = f"export {source} --inputs 0 --threshold {BUDGET} --out queries"
+        lines["test"] = "test net.onnx --property zero"
     yield '$ python -c "import torch"', lambda: python("-c", "import torch")
+    loading = "import torchabstract.search as search; search.prepare()"
+    yield "$ the same, and the engine with its compiled code", lambda: python("-c", loading)
     for name, line in lines.items():
         yield f"$ torchabstract {name}", lambda line=line: python("-m", "torchabstract", *line.split())
 
 
-def column(widths: tuple[int, ...], seed: int, parts: list[Callable[..., Iterator[Case]]]) -> dict[str, str]:
+def column(model: nn.Sequential, parts: list[Callable[..., Iterator[Case]]]) -> dict[str, str]:
     """Seconds for each case. Later cases read the files that earlier ones write."""
-    model, domain = network(widths, seed), ta.Domain([0.0] * widths[0], [1.0] * widths[0])
-    times = {}
+    domain, times = ta.Domain([0.0] * model[0].in_features, [1.0] * model[0].in_features), {}
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for name, call in itertools.chain.from_iterable(part(model, domain) for part in parts):
             started = time.perf_counter()
@@ -158,12 +191,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seed", type=int, default=0)
     seed = parser.parse_args().seed
-    functions = [inputs, analyses, views, reductions, passes, testers]
+    python("-c", "import torchabstract.search as search; search.prepare()")  # the one-off compilation
+    general, for_relu = [inputs, analyses, views, audits, reductions], [methods, passes, testers]
     small, large = ("-".join(map(str, widths)) for widths in (SMALL, LARGE))
     columns = {
-        f"{small}, first call": column(SMALL, seed, functions),
-        small: column(SMALL, seed, [*functions, commands]),
-        large: column(LARGE, seed, [*functions, commands]),
+        f"{small}, first call": column(network(SMALL, nn.ReLU, seed), general + for_relu),
+        small: column(network(SMALL, nn.ReLU, seed), [*general, *for_relu, commands]),
+        large: column(network(LARGE, nn.ReLU, seed), [*general, *for_relu, commands]),
+        f"{small}, tanh": column(network(SMALL, nn.Tanh, seed), [*general, commands]),
+        f"{large}, GELU": column(network(LARGE, nn.GELU, seed), [*general, commands]),
     }
     print(f"| Seconds | {' | '.join(columns)} |\n|---|{'---:|' * len(columns)}")
     for name in columns[small]:

@@ -2,12 +2,11 @@
 
     python benchmarks/run.py FOLDER --timeout 5
 
-Checks that every witness lies in the domain and replays. If the folder has a reference.json with the best
-known impacts ({"NAME": {"lower": [...]}}), checks that no bound is below one. Exits with 1 if a check fails.
+Checks that every witness lies in the domain and replays, and that no bound is below an impact that the
+folder's reference.json knows. Exits with 1 if a check fails.
 """
 
 import argparse
-import json
 import resource
 import sys
 import time
@@ -15,6 +14,8 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import torch
+from comparison.references import names_in, reference
+from comparison.summary import gap
 from torch import nn
 
 import torchabstract as ta
@@ -39,45 +40,34 @@ def main() -> bool:
     parser.add_argument("--device")
     args = parser.parse_intermixed_args()
     torch.set_num_threads(args.threads)
-    path = args.folder / "reference.json"
-    reference = json.loads(path.read_text()) if path.exists() else {}
-    failed, shares = False, []
-    print("| Network | Seconds | Closed | Bound / witness | Witness / reference | Checks |")
-    print("|---" * 6 + "|")
-    for name in args.names or sorted(file.stem for file in args.folder.glob("*.onnx")):
-        model, domain = (
-            ta.load(args.folder / f"{name}.onnx"),
-            ta.Domain.load(args.folder / f"{name}.domain.json"),
-        )
+    names, failed, closed_reports, all_shares = args.names or names_in(args.folder), False, 0, []
+    print("| Network | Seconds | Closed | Bound / witness | Witness / reference | The least | Checks |")
+    print("|---" * 7 + "|")
+    for name in names:
+        path = args.folder / f"{name}.onnx"
+        model, domain = ta.load(path), ta.Domain.load(path.with_suffix(".domain.json"))
+        options = {"output": 0, "n_jobs": args.jobs, "device": args.device}
+        ta.impact(model, domain, domain.select()[0][:1], timeout=0.05, **options)  # pays for the imports
         start = time.perf_counter()
-        report = ta.impact(
-            model, domain, output=0, timeout=args.timeout, n_jobs=args.jobs, device=args.device
-        )
+        report = ta.impact(model, domain, timeout=args.timeout, **options)
         seconds = time.perf_counter() - start
-        known = [
-            (report[i], value) for i, value in enumerate(reference.get(name, {}).get("lower", [])) if value
-        ]
+        given, entries = reference(args.folder, name, domain), {entry.columns: entry for entry in report}
+        known = [(entries[i,], value) for i, value in given.lower.items() if value]
         passed = all(replays(model, report, entry) for entry in report)
-        passed &= all(entry.upper >= value * (1 - 1e-7) for entry, value in known)
+        passed &= all(entry.upper >= value * (1 - given.slack) for entry, value in known)
         failed |= not passed
         closed = sum(entry.status == "closed" for entry in report)
-        gap = geometric_mean((entry.upper + report.atol) / (entry.lower + report.atol) for entry in report)
-        share = "–"
-        if known:
-            shares.append(geometric_mean((entry.lower + report.atol) / value for entry, value in known))
-            share = f"{shares[-1]:.3f}"
-        cells = [
-            name,
-            f"{seconds:.2f}",
-            f"{closed}/{len(report)}",
-            f"{gap:.2f}",
-            share,
-            "pass" if passed else "FAIL",
-        ]
-        print("|", " | ".join(cells), "|", flush=True)
-    if shares:
-        print(f"\nWitness / reference, geometric mean: {geometric_mean(shares):.3f}")
-    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
+        closed_reports += closed == len(report)
+        shares = [(entry.lower + report.atol) / value for entry, value in known]
+        all_shares += shares
+        witnesses = f"{geometric_mean(shares):.3f} | {min(shares):.3f}" if shares else "– | –"
+        cells = f"{seconds:.2f} | {closed}/{len(report)} | {gap(report):.2f} | {witnesses}"
+        print(f"| {name} | {cells} | {'pass' if passed else 'FAIL'} |", flush=True)
+    print(f"\n- Reports that close: {closed_reports} of {len(names)}")
+    if all_shares:
+        good = sum(share >= 0.97 for share in all_shares)
+        print(f"- Witnesses that reach 97% of the reference: {good} of {len(all_shares)}")
+    print(f"- Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
     return failed
 
 

@@ -71,7 +71,7 @@ def run(child: Child, name: str, case: Case, limit: float) -> Run:
     start = time.monotonic()
     try:
         lower, upper = contender(case, Stop(Budget.of(limit), RTOL), child)
-    except ta.SolverError as error:  # such as the size limit of Gurobi's trial licence
+    except (ta.SolverError, ta.ModelError) as error:  # a curve, or the size limit of Gurobi's trial licence
         print(f"{case.name}, {name}: {error}", file=sys.stderr)
         lower, upper = case.known, math.inf
     return Run(limit, time.monotonic() - start, lower, upper if upper < math.inf else None)
