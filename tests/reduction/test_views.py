@@ -89,6 +89,12 @@ def test_fill_and_test_rows(run, tmp_path):
         assert "Observed on 4 rows, not proved" in text and "75% of them lie in the domain" in text
 
 
+def test_test_rows_for_inputs_without_names(run, tmp_path):
+    (tmp_path / "rows.csv").write_text("y,p,q,r,s,t,u\n5,0,1,0,1,0,1\n6,1,0,0,1,1,0\n")
+    result = run("reduce net.onnx --bounds 0 1 --drop 1 --rtol 1 --test rows.csv --target y")
+    assert result.exit_code == 0 and "Observed on 2 rows" in result.output
+
+
 def test_undecided_has_its_own_exit_status(run):
     ta.export_onnx(mlp([8, 16, 16, 1]), "net.onnx")
     assert run("reduce net.onnx --bounds 0 1 --drop 0,1 --rtol 0.2 --logits -o small.onnx").exit_code == 0

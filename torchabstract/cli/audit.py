@@ -12,6 +12,7 @@ from . import options, selection, sources
 from .check import EXIT_STATUS
 from .console import INTERRUPTED, CtrlC, progress_bar, publish_views, say
 from .paths import InputFile
+from .rows import for_the_domain, for_the_rows
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -107,26 +108,16 @@ def command(
 
 
 def _for_the_domain(given: sources.DomainOptions, rows_path: str) -> sources.DomainOptions:
-    """The options that describe a table are for the rows, and for --data too."""
-    if given.files or given.bounds:
-        return replace(given, columns=(), target=(), header=None, decimal=None, encoding=None)
-    return replace(given, data=given.data or rows_path)
+    """Without another source, the rows give the domain too."""
+    return (
+        for_the_domain(given) if given.files or given.bounds or given.data else replace(given, data=rows_path)
+    )
 
 
 def _rows(path: str, domain: "Domain", given: sources.DomainOptions) -> "Tensor":
     from ..auditing.api import read_rows
-    from ..domain import tables
-    from ..domain.names import find_name
 
-    form: dict[str, Any] = {"header": given.header, "decimal": given.decimal, "encoding": given.encoding}
-    if given.columns or given.target:
-        header = tables.open_table(path, **form, streamed=True).header or []
-        # Two tables need not have their columns in the same places, so names come first.
-        if not (given.data and all(find_name(name, header) for name in domain.names)):
-            form |= {
-                name: selection.keys(getattr(given, name), header) or None for name in ("columns", "target")
-            }
-    return read_rows(domain, path, **form)
+    return read_rows(domain, path, **for_the_rows(path, domain, given))
 
 
 def _radius(texts: Sequence[str], domain: "Domain") -> dict[str | int, float]:

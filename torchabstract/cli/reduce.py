@@ -9,10 +9,9 @@ from ..errors import ArgumentError
 from . import options, selection, sources
 from .console import INTERRUPTED, CtrlC, progress_bar, publish, say
 from .paths import InputFile, OutputFile, claim
+from .rows import for_the_domain, for_the_rows
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from ..domain import Domain
 
 
@@ -72,12 +71,12 @@ def command(
     if out and not certificate:
         certificate = str(certificate_path(out))
         claim(certificate, "the certificate", written=True)
-    model, domain = sources.load(model_path, domain_options)
+    model, domain = sources.load(model_path, for_the_domain(domain_options) if test else domain_options)
     for name, texts in (("keep", keep), ("drop", drop)):
         settings[name] = selection.chosen_inputs(texts, domain)
     settings["fill"] = dict(_fills(fill, domain)) or None
     if test is not None:
-        settings["data"] = _rows(test, domain, domain_options)
+        settings["data"] = domain.encode(test, **for_the_rows(test, domain, domain_options))
     with progress_bar("Dropped") as draw, CtrlC(draw, enabled=settings["method"] == "search") as ctrl_c:
         try:
             small = reduce(model, domain, progress=ctrl_c.progress, **settings)
@@ -106,10 +105,3 @@ def _fills(texts: tuple[str, ...], domain: "Domain") -> Iterator[tuple[str | int
             raise ArgumentError(f"--fill is {text!r}; give an input and its value, as in age=40")
         name = name or text.partition("=")[0]
         yield from ((key, text[len(name) + 1 :]) for key in selection.keys([name], names))
-
-
-def _rows(path: str, domain: "Domain", table: sources.DomainOptions) -> "Tensor":
-    """The test table is laid out like the one that the domain came from, if it came from one."""
-    columns, target = (selection.keys(texts, domain.names) or None for texts in (table.columns, table.target))
-    layout = {"header": table.header, "decimal": table.decimal, "encoding": table.encoding}
-    return domain.encode(path, columns=columns, target=target, **layout)
