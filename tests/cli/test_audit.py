@@ -40,6 +40,13 @@ def test_the_rows_give_the_ranges_and_are_matched_by_name():
     assert "Spring" in Page(Path("page.html").read_text(encoding="utf-8")).text
 
 
+@pytest.mark.parametrize(
+    ("radius", "first"), [("0.04", "stable"), ("0.06", "flips"), ("0.5 --radius a=0.01", "stable")]
+)
+def test_a_radius(radius, first):
+    assert verdicts(f"{BASE} --radius {radius}")[0] == first
+
+
 def test_table_options_describe_the_rows():
     Path("rows.csv").write_text("0;0;0;1;9\n0,25;0;0;1;9\n")
     assert verdicts(f"{BASE} --bounds 0 1 --integer d --target 4 --decimal ,") == ["stable", "flips"]
