@@ -28,7 +28,7 @@ def prove(
     drift = study.drift
     spans = {id(question.outputs): question.outputs for question in questions}
     ceilings = {
-        key: min(_head_range(study, rows), _squashed_range(study, rows)) for key, rows in spans.items()
+        key: min(head_range(study, rows), _squashed_range(study, rows)) for key, rows in spans.items()
     }
     answers = study.solver.solve(
         study.network,
@@ -86,7 +86,7 @@ def _stricter(levels: Levels, drift: float, rtol: float) -> Levels:
     return replace(levels, **changes)  # type: ignore[arg-type]
 
 
-def _head_range(study: Study, rows: Tensor) -> float:
+def head_range(study: Study, rows: Tensor) -> float:
     """The width of the range that a final sigmoid, tanh or softmax confines the rows to."""
     head = study.lowered.network.head
     if head is None:

@@ -40,9 +40,10 @@ class Study:
         device: Any = None,
         n_jobs: int = 1,
         mixed_head: bool = False,
+        engine: bool = True,  # false spares a caller that will not search the one-off compilation
     ) -> None:
         model = as_module(model, checked_domain(domain))
-        self.budget = start_clock(timeout)
+        self.budget = start_clock(timeout) if engine else Budget.of(timeout)
         self.domain, self.logits, self.mixed_head = domain, logits, mixed_head
         self.solver = Solver.of(method, n_jobs)
         self.method_name, self.method = method, self.solver.method

@@ -1,5 +1,6 @@
 """How far the model as it really runs can be from the exact network, wherever the rows lie."""
 
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -7,10 +8,11 @@ import torch
 from torch import Tensor
 
 from .. import search
+from ..activations import Interval
 from ..analysis.study import Study
 from ..domain import Domain
-from ..network import Network
 from .chunk import Chunk
+from .pieces import Cutter
 from .points import batches
 
 
@@ -28,9 +30,11 @@ class Errors(NamedTuple):
 class Allowances:
     """A smaller box has a smaller bound, but each bound takes time."""
 
-    def __init__(self, study: Study, domain: Domain, *, engine: bool) -> None:
-        """study's own domain covers all rows. Without `engine`, plain intervals do."""
-        self._study, self._domain, self._engine = study, domain, engine
+    def __init__(
+        self, study: Study, domain: Domain, cutters: Mapping[tuple[int, ...], Cutter], *, engine: bool
+    ) -> None:
+        """study's own domain covers all rows. Without `engine`, plain intervals do for both domains."""
+        self._study, self._domain, self._cutters, self._engine = study, domain, cutters, engine
 
     @cached_property
     def everywhere(self) -> Errors:
@@ -45,9 +49,10 @@ class Allowances:
         """For the regions of some cells."""
         boxes = chunk.boxes[cells]
         low, high = boxes[:, 0].amin(0), boxes[:, 1].amax(0)
+        network, found = self._study.network, self._cutters[chunk.columns].neurons(chunk, cells)
         if chunk.points is not None:
-            return self._errors(low, high, _neurons_at(self._study.network, chunk.points[cells]))
-        return self._errors(low, high, None)
+            found = (network.intervals(part, part) for part in batches(network, chunk.points[cells]))
+        return self._errors(low, high, found and _hull(found))
 
     def _over(self, domain: Domain) -> Errors:
         study, bounds = self._study, None
@@ -61,11 +66,11 @@ class Allowances:
         return Errors(lowered.rounding(bounds), lowered.drift_given(bounds))
 
 
-def _neurons_at(network: Network, points: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """Bounds on each layer's pre-activations at all these points, and nowhere else."""
-    parts = [
-        [torch.stack([low.amin(0), -high.amax(0)]) for low, high in network.intervals(part, part)]
-        for part in batches(network, points)
-    ]
+def _hull(found: Iterator[list[Interval]]) -> list[tuple[Tensor, Tensor]]:
+    """For each layer, bounds that hold in all batches."""
+    parts = [[torch.stack([low.amin(0), -high.amax(0)]) for low, high in bounds] for bounds in found]
     layers = (torch.stack(ends).amin(0).cpu() for ends in zip(*parts, strict=True))
-    return [(low, -negated) for low, negated in layers]
+    return [
+        (low.nan_to_num(-torch.inf, neginf=-torch.inf), -negated.nan_to_num(-torch.inf, neginf=-torch.inf))
+        for low, negated in layers
+    ]

@@ -14,7 +14,7 @@ from ..domain import Domain, checked_domain
 from ..errors import ArgumentError
 from ..messages import listing
 from ..question import Stop
-from .auditor import Auditor
+from .auditor import Auditor, needs_engine
 from .decisions import rule_for
 from .regions import Regions, checked_radius
 from .result import Audit
@@ -55,7 +55,7 @@ def audit(
     if progress is not None and not callable(progress):
         raise ArgumentError(f"progress is {progress!r}; give a function of (finished, total)")
     chosen = checked_domain(domain).select(inputs)
-    shares = checked_radius(radius, domain)
+    shares, groups = checked_radius(radius, domain), [columns for _, columns in chosen]
     regions = Regions.around(read_rows(domain, rows, len(chosen)), domain, shares)
     reading = clock.elapsed()
     study = Study(
@@ -66,13 +66,14 @@ def audit(
         logits=logits,
         device=device,
         n_jobs=n_jobs,
+        engine=needs_engine(regions, groups),
     )
     rule = rule_for(decision, study.lowered.network, study.rows, all_outputs=output is None)
-    auditor = Auditor(study, regions, [columns for _, columns in chosen], rule, progress)
+    auditor = Auditor(study, regions, groups, rule, progress)
     auditor.run(Stop(study.budget, rtol, default_atol(study)))
     return Audit(
         inputs=tuple(name for name, _ in chosen),
-        columns=tuple(columns for _, columns in chosen),
+        columns=tuple(groups),
         lower=auditor.lower,
         upper=auditor.upper,
         stable=auditor.stable,

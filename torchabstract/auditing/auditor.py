@@ -7,14 +7,16 @@ import torch
 from torch import Tensor
 
 from .. import search
-from ..analysis.intervals import prove
+from ..analysis.intervals import head_range
 from ..analysis.study import Study
 from ..domain.choices import choices
-from ..question import Question, Stop
+from ..question import Stop
 from .allowances import Allowances
 from .chunk import Chunk, where
 from .decisions import Rule
 from .listing import MOST_POINTS, answer_by_listing
+from .pieces import MOST_PIECES, Cutter
+from .points import Outputs, evaluate, most_change
 from .regions import Regions
 from .searching import answer_by_search
 from .verdicts import Judge
@@ -26,19 +28,23 @@ _QUESTIONS = 1024
 _VALUES = 2**22
 """In the points of one chunk."""
 
-_POINTS_A_QUESTION = 32
-"""What a question and the hunt for its flip take in memory."""
-
 _LEAST_SECONDS_A_CELL = 1e-3
 """Where time is short, some cells get answers that are of use, and not all cells answers that are not."""
 
-_STATE = ("lower", "upper", "stable", "flips", "impact_open", "verdict_open")
+_STATE = ("lower", "upper", "stable", "flips", "impact_open", "verdict_open", "pieces_open")
 
 
 def listed_values(regions: Regions, columns: Sequence[int]) -> Tensor | None:
     """The values that the studied columns take, if nothing else moves and they are few."""
     alone = set(regions.moving) <= set(columns)
     return choices(regions.domain, columns, MOST_POINTS) if alone else None
+
+
+def needs_engine(regions: Regions, groups: Sequence[tuple[int, ...]]) -> bool:
+    """If not, an audit spares itself the engine's start-up."""
+    cover, ranges = regions.cover(), regions.domain
+    wider = (cover.lower < ranges.lower) | (cover.upper > ranges.upper)
+    return any(listed_values(regions, columns) is None or wider[list(columns)].any() for columns in groups)
 
 
 class _Task(NamedTuple):
@@ -60,8 +66,15 @@ class Auditor:
     ) -> None:
         self.study, self.regions, self.groups, self._progress = study, regions, groups, progress
         self._values = [listed_values(regions, columns) for columns in groups]
-        engine = any(values is None for values in self._values)
-        self.allowances = Allowances(study, regions.domain, engine=engine)
+        self._cutters = {
+            columns: Cutter(
+                study, rule, columns, regions.moving, choices(regions.domain, columns, MOST_PIECES)
+            )
+            for columns in groups
+        }
+        self.allowances = Allowances(
+            study, regions.domain, self._cutters, engine=needs_engine(regions, groups)
+        )
         self.judge = Judge(study, rule, self.allowances) if rule else None
         self.witnesses = Witnesses(regions.rows.to(study.network.dtype), groups, regions.moving)
         self.beyond = regions.beyond(study.network.dtype)
@@ -70,6 +83,11 @@ class Auditor:
         self.stable, self.flips, self.impact_open, self.verdict_open = (
             torch.full_like(self.lower, value, dtype=torch.bool) for value in (False, False, True, bool(rule))
         )
+        self.pieces_open = torch.zeros_like(self.stable)
+        for group, cutter in enumerate(self._cutters.values()):
+            # Listed values do not reach out to a row beyond them.
+            covered = ~self.beyond[:, cutter.columns].any(1) | (cutter.values is None)
+            self.pieces_open[:, group] = covered & cutter.applies
         self._finished = 0
 
     @property
@@ -89,12 +107,19 @@ class Auditor:
                 self._work(task, stop.share(cells / waiting, least=least))
                 waiting -= cells
             first = False
-        self._bound_the_rest(stop)
+        self._bound_the_rest()
 
     def _work(self, task: _Task, stop: Stop) -> None:
         chunk = self._load(task)
         if task.values is None:
-            answer_by_search(self.study, self.judge, chunk, stop, self._progress and self._report)
+            answer_by_search(
+                self.study,
+                self.judge,
+                self._cutters[chunk.columns],
+                chunk,
+                stop,
+                self._progress and self._report,
+            )
         else:
             answer_by_listing(self.study, self.allowances, self.judge, chunk, task.values, stop.budget)
         if self.judge and stop.budget.spent:  # the judge may have been cut short
@@ -126,7 +151,7 @@ class Auditor:
             _Task(group, part, None)
             for group, waiting in enumerate(self.open.T)
             for part in self._parts(
-                where(waiting & ~self._listed(group)), _POINTS_A_QUESTION + 4 * aims, most
+                where(waiting & ~self._listed(group)), MOST_PIECES * len(self.study.rows) + 4 * aims, most
             )
         ]
         return sorted(tasks, key=lambda task: int(task.rows[0]))
@@ -141,13 +166,16 @@ class Auditor:
     def _load(self, task: _Task) -> Chunk:
         group, index, columns = task.group, task.rows, self.groups[task.group]
         beyond, allowance = self.beyond[index], self.lower.new_zeros(len(index))
+        rows, decisions = self.witnesses.rows[index].double(), index.new_zeros(len(index), 0)
         if self.judge:
             inside = self.judge.rule.allowance(self.allowances.inside.total)
             outside = self.judge.rule.allowance(self.allowances.everywhere.total)
             allowance = outside.where(beyond.any(1), inside)
+            decisions = self.judge.rule.decide(evaluate(self.study.network, rows).values)
         return Chunk(
             columns=columns,
-            rows=self.witnesses.rows[index].double(),
+            rows=rows,
+            decisions=decisions,
             boxes=self.regions.boxes(index, columns, beyond, self.study.network.dtype),
             allowance=allowance,
             pairs=self.witnesses.get(index, group).double(),
@@ -173,9 +201,13 @@ class Auditor:
             except StopIteration:
                 self.study.budget.interrupt()
 
-    def _bound_the_rest(self, stop: Stop) -> None:
+    def _bound_the_rest(self) -> None:
         """A cell that the time did not reach gets the bound of a box around all regions."""
-        if groups := where(self.upper.isinf().any(0)).tolist():
-            questions = [Question(self.groups[group], self.study.rows) for group in groups]
-            for group, answer in zip(groups, prove(self.study, questions, stop.share(0)), strict=True):
-                self.upper[:, group].clamp_(max=answer.upper)
+        if self.upper.isinf().any():
+            study, network = self.study, self.study.lowered.network
+            outer = study.domain.outward(network.dtype)
+            outputs = Outputs.between(*network.output_interval(outer.lower[None], outer.upper[None]))
+            crude = most_change(*outputs.weighted(study.rows)) + study.for_a_pair(
+                self.allowances.everywhere.drift
+            )
+            self.upper.clamp_(max=min(float(crude), head_range(study, study.rows)))

@@ -1,6 +1,6 @@
 """Some rows and one input, with what is known about them so far. A *cell* is one row with one input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -19,6 +19,9 @@ class Chunk:
     flips: Tensor
     impact_open: Tensor  # where more time would narrow the interval
     verdict_open: Tensor  # where more time might bring a verdict
+    pieces_open: Tensor  # where halving pieces of the studied range still helps
+    decisions: Tensor  # (cells, parts): those of the rows; no parts without a rule
+    pieces: dict[int, Tensor] = field(default_factory=dict)  # for some cells, the ends of all their pieces
     points: Tensor | None = None  # (cells, points, n): the regions, if they are listed
 
 

@@ -53,6 +53,10 @@ class Rule(ABC):
     def limits(self, decisions: Tensor, clearance: Tensor) -> Tensor:
         """(rows, aims): values of the aims that leave about a clearance (rows, 1). No proof rests on it."""
 
+    def on_outputs(self) -> "Rule":
+        """The same rule, with its aims on the outputs."""
+        return self
+
     def differ(self, outputs: Tensor, others: Tensor) -> Tensor:
         return (self.decide(outputs) != self.decide(others)).any(-1)
 
@@ -103,6 +107,9 @@ class SquashedThreshold(Threshold):
     scale: Tensor  # (parts,)
     offset: Tensor  # (parts,)
     on_logits: ClassVar[bool] = True
+
+    def on_outputs(self) -> Rule:
+        return Threshold(self.weights, self.level, self.dtype)
 
     def aims(self, decisions: Tensor) -> Tensor:
         return _danger(decisions)[..., None] * self.slopes
@@ -155,6 +162,9 @@ class LargestClass(Largest):
     """The outputs are a softmax. With d_k = z_k − z_winner, p_winner − p_k = (1 − e^d_k) / (1 + Σ e^d)."""
 
     on_logits: ClassVar[bool] = True
+
+    def on_outputs(self) -> Rule:
+        return Largest(self.count)
 
     def clearance(self, decisions: Tensor, highest: Tensor) -> Tensor:
         lead = -highest.amax(-1).clamp(max=1).expm1() / (1 + highest.exp().sum(-1))

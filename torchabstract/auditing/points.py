@@ -20,6 +20,11 @@ class Outputs(NamedTuple):
     values: Tensor  # (..., n_outputs), on the CPU
     error: Tensor
 
+    @classmethod
+    def between(cls, low: Tensor, high: Tensor) -> "Outputs":
+        room = 4 * UNIT * (low.shape[-1] + 4) * torch.maximum(low.abs(), high.abs())
+        return cls(low / 2 + high / 2, high / 2 - low / 2 + room)
+
     def clearance(self, rule: Rule) -> Tensor:
         return rule.gap(self.values) - rule.allowance(self.error)
 
@@ -42,8 +47,7 @@ def evaluate(network: Network, points: Tensor) -> Outputs:
         torch.cat(ends).cpu().view(*points.shape[:-1], network.n_outputs)
         for ends in zip(*(_enclose(network, part) for part in batches(network, points)), strict=True)
     )
-    size = torch.maximum(low.abs(), high.abs())
-    return Outputs(low / 2 + high / 2, high / 2 - low / 2 + 4 * UNIT * (network.n_outputs + 4) * size)
+    return Outputs.between(low, high)
 
 
 def _enclose(network: Network, x: Tensor) -> tuple[Tensor, Tensor]:

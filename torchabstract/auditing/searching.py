@@ -12,24 +12,34 @@ from ..network import UNIT
 from ..question import Answer, Question, Status, Stop
 from .chunk import Chunk, where
 from .crossing import cross
+from .pieces import Cutter
 from .points import evaluate, least_change
 from .verdicts import Judge
 
-_VERDICTS_SHARE = 0.5
-"""Of a chunk's time. What they leave goes to the intervals."""
+_PIECES_SHARE, _VERDICTS_SHARE = 0.8, 0.5
+"""Of the time that a chunk has left. What they do not need goes to the engine's intervals."""
 
 _UNFINISHED = (Status.TIMEOUT, Status.INTERRUPTED)
 
 
 def answer_by_search(
-    study: Study, judge: Judge | None, chunk: Chunk, stop: Stop, progress: search.Progress | None
+    study: Study,
+    judge: Judge | None,
+    cutter: Cutter,
+    chunk: Chunk,
+    stop: Stop,
+    progress: search.Progress | None,
 ) -> None:
-    """Work on the open cells until `stop`. Verdicts come first, as a gate rests on them."""
+    """Work on the open cells until `stop`. In the engine verdicts come first, as a gate rests on them."""
+    if chunk.pieces_open.any():
+        _bound_by_pieces(judge, cutter, chunk, stop)
     rivals = chunk.rows.clone()  # for each cell, the point found nearest to another decision than the row's
     if judge:
         verdicts = replace(stop.share(_VERDICTS_SHARE if chunk.impact_open.any() else 1), rtol=0.0)
         before = chunk.allowance.clone()
-        _bound_aims(judge, chunk, where(chunk.verdict_open), rivals, verdicts, progress)
+        _bound_aims(
+            judge, chunk, where(chunk.verdict_open & ~chunk.stable & ~chunk.flips), rivals, verdicts, progress
+        )
         # A smaller allowance puts a proof within reach that the engine had given up.
         again = (chunk.allowance < before) & ~chunk.stable
         _bound_aims(judge, chunk, where(again), rivals, verdicts, progress)
@@ -37,6 +47,16 @@ def answer_by_search(
     if judge:
         _find_flips(judge, chunk, rivals)
         chunk.verdict_open &= ~chunk.stable & ~chunk.flips
+
+
+def _bound_by_pieces(judge: Judge | None, cutter: Cutter, chunk: Chunk, stop: Stop) -> None:
+    found = cutter.narrow(chunk, stop.share(_PIECES_SHARE))
+    cells = torch.arange(len(chunk.rows), device="cpu")
+    _adopt(judge, chunk, cells, found.lower, found.upper, found.pairs)
+    chunk.impact_open &= ~(chunk.upper <= (1 + stop.rtol) * chunk.lower + stop.atol)
+    if judge:
+        judge.mark_stable(chunk, cells, found.clearance.where(~chunk.stable, -1.0), stop.budget)
+        _find_flips(judge, chunk, chunk.rows)
 
 
 def _bound_aims(
@@ -47,7 +67,7 @@ def _bound_aims(
         return
     study, rule, rows, boxes = judge.study, judge.rule, chunk.rows[cells], chunk.boxes[cells]
     network = replace(study.network, head=None) if rule.on_logits else study.network
-    decisions = rule.decide(evaluate(study.network, rows).values)
+    decisions = chunk.decisions[cells]
     aims, at_row = rule.aims(decisions), evaluate(network, rows)
     start = (aims * at_row.values[:, None] + aims.abs() * at_row.error[:, None]).sum(-1)  # from above
     allowance = chunk.allowance[cells, None]
@@ -77,12 +97,20 @@ def _bound_impacts(
     if not len(cells := where(chunk.impact_open)):
         return
     questions = [Question(chunk.columns, study.rows, within=box) for box in chunk.boxes[cells]]
-    lower, upper, pairs, unfinished = _stacked(prove(study, questions, stop, progress=progress))
-    chunk.upper[cells], chunk.impact_open[cells] = upper.fmin(chunk.upper[cells]), unfinished
+    ends = chunk.lower[cells].tolist(), chunk.upper[cells].tolist(), chunk.pairs[cells]
+    known = [Answer(*own, Status.TIMEOUT) for own in zip(*ends, strict=True)]
+    lower, upper, pairs, unfinished = _stacked(prove(study, questions, stop, known=known, progress=progress))
+    chunk.impact_open[cells] = unfinished
+    _adopt(judge, chunk, cells, lower, upper, pairs)
+
+
+def _adopt(
+    judge: Judge | None, chunk: Chunk, cells: Tensor, lower: Tensor, upper: Tensor, pairs: Tensor
+) -> None:
+    """Keep what is better. The witness of a flip gives way only to another."""
+    chunk.upper[cells] = upper.fmin(chunk.upper[cells])
     better = lower > chunk.lower[cells]
-    if (
-        judge and (flipped := chunk.flips[cells] & better).any()
-    ):  # a witness of a flip gives way only to another
+    if judge and (flipped := chunk.flips[cells] & better).any():
         better[flipped.clone()] = judge.flipping(pairs[flipped], chunk.allowance[cells[flipped]])
     chunk.lower[cells[better]], chunk.pairs[cells[better]] = lower[better], pairs[better]
 
