@@ -70,7 +70,4 @@ def _hull(found: Iterator[list[Interval]]) -> list[tuple[Tensor, Tensor]]:
     """For each layer, bounds that hold in all batches."""
     parts = [[torch.stack([low.amin(0), -high.amax(0)]) for low, high in bounds] for bounds in found]
     layers = (torch.stack(ends).amin(0).cpu() for ends in zip(*parts, strict=True))
-    return [
-        (low.nan_to_num(-torch.inf, neginf=-torch.inf), -negated.nan_to_num(-torch.inf, neginf=-torch.inf))
-        for low, negated in layers
-    ]
+    return [(low, -negated) for low, negated in layers]

@@ -76,7 +76,7 @@ def enclose(
 ) -> tuple[Forms, list[Interval]]:
     """The outputs over boxes (boxes, n), and bounds on each layer's pre-activations.
 
-    Symbol i is the place of input varied[i] in its range. No other input may vary. An overflow gives NaN.
+    Symbol i is the place of input varied[i] in its range. No other may vary. A form may overflow to NaN.
     """
     centre, size = low / 2 + high / 2, torch.maximum(low.abs(), high.abs())
     terms, error = low.new_zeros(len(low), 0, low.shape[1]), torch.zeros_like(low)
@@ -89,7 +89,9 @@ def enclose(
         error = (error + gamma * size) @ weight.abs() + gamma * layer.bias.abs() + TINY
         forms = Forms(layer.pre(centre), terms, error)
         reach = forms.reach()
-        bounds.append(Interval(*map(layer.known.nearest, Interval.around(forms.centre, reach))))
+        finite = (forms.centre + reach).isfinite()
+        z = Interval.around(forms.centre.where(finite, 0.0), reach.where(finite, torch.inf))
+        bounds.append(Interval(*map(layer.known.nearest, z)))
         if layer is layers[-1]:
             break
         slope, level, slack = _lines(layer, bounds[-1])
