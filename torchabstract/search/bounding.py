@@ -25,7 +25,7 @@ from ..lanes import (
 )
 from .chain import Chain
 from .goals import Goal, Goals
-from .guess.branch import Scores, Split, farness
+from .guess.branch import Scores, Split, farness, input_bonus
 from .guess.estimate import bound_at, estimate
 from .guess.multipliers import Relaxation
 from .guess.settle import settle
@@ -165,10 +165,10 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
         _blame_the_head(relaxation, goal, result, change.value)
         for i in rows(goal.logits):
             logits[i] = goal.squash.confine(logits[i], goal.row[i], extent, cutoff)
-    scores, far = Scores(relaxation, setting.branch), farness(change.value, needed, setting.branch)
+    scores, far = Scores(relaxation, setting.branch), farness(change.value, needed)
     scores.score_inputs(far)
     scores.score_neurons(held=goal.anchored)
-    scores.choose(jobs.worth, far, record(Split, store.splits, child))
+    scores.choose(jobs.worth, input_bonus(far, setting.branch), record(Split, store.splits, child))
 
     for i in rows(chain.everything):
         record(Hexagon, store.box, child)[i] = Hexagon(*(_outward(z, fast.dtype) for z in box[i]))

@@ -8,6 +8,7 @@ from threadpoolctl import ThreadpoolController
 
 from ..lanes import Workers
 from .chain import Chain
+from .tuning import TUNING, Tuning
 
 BLOCK = 16
 """The most lanes that compiled code takes at once."""
@@ -20,9 +21,6 @@ ROW_COST = 50
 
 SETUP_STEPS = 20
 """All of bounding a subproblem but its dual steps takes about as long as this many of them."""
-
-ROUND_COST = 1_200_000
-"""The weights and rows, so counted, in a round that is long beside its overhead in Python."""
 
 _thread_pools = functools.cache(ThreadpoolController)
 
@@ -46,16 +44,16 @@ def cost(chain: Chain) -> int:
     return len(chain.weights) + ROW_COST * (chain.rows - chain.n) * (1 + chain.curved) + 4 * chain.n
 
 
-def batch_size(chain: Chain, workers: Workers) -> int:
+def batch_size(chain: Chain, workers: Workers, tuning: Tuning = TUNING) -> int:
     """The subproblems in a round: whole blocks for each thread, or what a tenth of a card holds."""
     if workers.device.type == "cpu":
-        return BLOCK * min(max(ROUND_COST // (BLOCK * cost(chain)), 1), 16) * workers.threads
+        return BLOCK * min(max(int(tuning.round_cost / (BLOCK * cost(chain))), 1), 32) * workers.threads
     return min(max(_free(workers.device) // (10 * BYTES_PER_ROW * chain.rows), 2), 1 << 16)
 
 
 def root_lanes(chain: Chain, workers: Workers) -> int:
     if workers.compiled:
-        return BLOCK * (workers.threads if cost(chain) > ROUND_COST // BLOCK else 1)
+        return BLOCK * (workers.threads if cost(chain) > TUNING.round_cost / BLOCK else 1)
     return min(
         batch_size(chain, workers), max(int(chain.width(layer)) for layer in range(1, chain.depth + 1))
     )

@@ -9,7 +9,7 @@ from torch import Tensor
 from .bounding import Findings, Jobs, Setting, bound
 from .capacity import SETUP_STEPS
 from .goals import ANCHORED
-from .guess.branch import CANDIDATES, PseudoCosts, Split, farness
+from .guess.branch import CANDIDATES, PseudoCosts, Split, farness, input_bonus
 from .pool import Pool
 from .problem import Problem
 
@@ -76,12 +76,10 @@ class Expander:
         nothing, region = cutoff.new_zeros(len(entries), 3, 0), problem.region
         # The shared root knows neither a question's own box, nor a part, nor how cuts limit several steps.
         own_boxes = len(region.boxes) > 1 or bool(region.cuts.used and region.most > 1)
-        return self._bound(
-            entries, cutoff, nothing, entries, int(self.tuning.neuron_steps), passes, own_boxes
-        )
+        return self._bound(entries, cutoff, nothing, entries, int(self.tuning.root_steps), passes, own_boxes)
 
     def children(self, entries: Tensor, cutoff: Tensor) -> Children:
-        spare = self.batch // (4 * len(entries))
+        spare = int(self.batch * self.tuning.spare / len(entries))
         cutoff = cutoff[self.problem.goals.question[self.pool.goal[entries]]]
         if self.hasty and spare >= 4:
             return self._several_levels(entries, cutoff, min(int(math.log2(spare)), self.tuning.most_levels))
@@ -95,11 +93,11 @@ class Expander:
     def _bound_parts(self, entries: Tensor, cutoff: Tensor, splits: Tensor, halves: Tensor) -> Children:
         """Close to the cutoff, precision pays."""
         tuning, before = self.tuning, self.pool.bound[entries]
-        close = float((before - cutoff < 0.05 * before.abs()).double().mean())
+        close = float((before - cutoff < tuning.close * before.abs()).double().mean())
         on_inputs = float(self.costs.on_input[splits[:, 0].long()].double().mean())
         usual = tuning.neuron_steps + (tuning.input_steps - tuning.neuron_steps) * on_inputs
         self._credit += self._narrowed / tuning.worthwhile + 0.05
-        substitute, steps = self._credit >= 1, int(usual * (1 + close) * self.effort)
+        substitute, steps = self._credit >= 1, int(usual * (1 + tuning.close_steps * close) * self.effort)
         children = self._bound(entries, cutoff, splits, halves, steps, 1, substitute)
         if substitute:
             self._credit, self._narrowed = 0.0, float(children.findings.narrowed.mean())
@@ -126,11 +124,11 @@ class Expander:
         before, after = self.pool.bound[entries, None], children.findings.bound.view(layout)
         distance = before - cutoff[:, None]
         gains = ((before[..., None] - after) / distance[..., None]).nan_to_num_(0.0).clamp_(0, 1)
-        gain = gains.mean(2).lerp((gains + 1e-4).prod(2).sqrt(), 0.5)
+        gain = gains.mean(2).lerp((gains + 1e-4).prod(2).sqrt(), self.tuning.balance)
         self.costs.learn(place.flatten().long(), (promise / distance).flatten(), gain.flatten())
         if tries == 1:
             return children
-        bonus = self.tuning.branch.input_bonus * farness(before, cutoff[:, None], self.tuning.branch)
+        bonus = input_bonus(farness(before, cutoff[:, None]), self.tuning.branch)
         best = torch.where(self.costs.on_input[place.long()], gain * bonus, gain).argmax(1)
         self._share_findings(children.slot.view(layout), after, cutoff)
         return children._replace(chosen=members // 2 % tries == best[parent])

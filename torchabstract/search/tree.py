@@ -18,7 +18,7 @@ class Tree:
 
     def __init__(self, problem: Problem, witnesses: Witnesses) -> None:
         self.problem, self.witnesses, self.goals = problem, witnesses, problem.goals
-        self.batch = capacity.batch_size(problem.chain, problem.workers)
+        self.batch = capacity.batch_size(problem.chain, problem.workers, problem.tuning)
         changes = problem.first_changes(self.batch)
         self._first = self.ceiling = self.goals.squash(slice(None)).value(changes)
         self.pool = Pool(

@@ -33,6 +33,13 @@ class BranchTuning(Pack):
     """See guess/branch.py."""
 
     input_bonus: float = 1.6  # an input's split also settles neurons further down the tree
+    bonus_growth: float = 0.15  # it grows with this power of the bound over the cutoff
+    varied_bonus: float = 1.0  # for x or x' of an input that varies
+    binary_bonus: float = 1.0  # for an input that a split fixes
+    curve_share: float = 1.0  # of its slack that the split of a curved neuron removes
+    deep_share: float = 0.7  # of a deep neuron's slack, put down to the inputs by its derivative
+    indirect: float = 0.9  # the power to which the inputs answer for the slack that is left over
+    pull: float = 0.05  # how far an input's cut moves from the middle to the relaxation's maximiser
     step_share: float = 0.06  # of all slack, put down to the range of a step
     far: float = 10.0  # beyond this many times the cutoff, only splits of x and x' make headway
     passed_share: float = 0.5  # of the next layer's slack, put down to a neuron's range
@@ -68,6 +75,12 @@ class Tuning:
 
     input_steps: float = 10  # dual steps after the split of an input
     neuron_steps: float = 16  # a neuron's split only counts once its multiplier has grown
+    root_steps: float = 16
+    close: float = 0.05  # within this share of the cutoff, precision pays
+    close_steps: float = 1.0  # so the steps grow by this share
+    balance: float = 0.5  # from a split's mean gain at 0 to the geometric mean of its halves at 1
+    spare: float = 0.25  # the share of a batch that extra splits may fill
+    round_cost: float = 1_200_000  # the weights, as `capacity.cost` counts them, in one dual step of a round
     stuck: float = 0.2  # while more than this share of children improve on nothing, the steps multiply
     most_effort: float = 12  # up to this factor
     worthwhile: float = 0.024  # back-substitution runs less often if it narrows the ranges by less
@@ -75,9 +88,9 @@ class Tuning:
     most_levels: int = 3  # splits at a time, in haste
     haste: float = 0.6  # once this many batches of subproblems are open, the question is not an easy one
 
-    starts: int = 32  # of a question's first hunt
-    first_steps: int = 12
-    most_steps: int = 80
+    starts: float = 32  # of a question's first hunt
+    first_steps: float = 12
+    most_steps: float = 80
     least_patience: float = 0.1  # the tree's work for each unit of hunting, if hunts gain far more than it
     patience: float = 2.0  # after a hunt that gained something
     most_patience: float = 40.0  # and after many that did not

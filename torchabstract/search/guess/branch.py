@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...activations import Interval, Pair
+from ...activations import Interval, Kink, Pair
 from ...lanes import (
     Index,
     Table,
@@ -38,9 +38,18 @@ class Split(NamedTuple):
     promise: Tensor  # about how much the bound will fall; negative if there is nothing to split
 
 
-def farness(change: Tensor, needed: Tensor, tuning: BranchTuning) -> Tensor:
-    """The factor by which input splits are favoured for bounds that are far off."""
-    return minimum(maximum(1.0, change.abs() / (tuning.far * needed.abs())), 1e4)
+def _power(base: Tensor, exponent: float) -> Tensor:
+    return (base.log() * exponent).exp()
+
+
+def farness(change: Tensor, needed: Tensor) -> Tensor:
+    """How many times the cutoff a bound is."""
+    return minimum(maximum(1.0, change.abs() / needed.abs()), 1e5)
+
+
+def input_bonus(far: Tensor, tuning: BranchTuning) -> Tensor:
+    """The factor by which input splits are favoured: the more, the further the tree has to go."""
+    return tuning.input_bonus * _power(far, tuning.bonus_growth) * maximum(1.0, far / tuning.far)
 
 
 class Scores:
@@ -80,7 +89,7 @@ class Scores:
                 fast.forward(layer, tangent, tangent)
                 for i in rows(fast.span(layer)):
                     for part, density in zip(parts, self._density[i], strict=True):
-                        part.add(where(layer > 1, tangent[i].abs() * density, 0.0))
+                        part.add(where(layer > 1, tangent[i].abs() * density * self.tuning.deep_share, 0.0))
                     tangent[i] = tangent[i] * (chord.first[i] + chord.second[i]) * 0.5
             self._passed[column] = Pair(
                 *(a + b.value for a, b in zip(self._passed[column], parts, strict=True))
@@ -97,7 +106,8 @@ class Scores:
                 total.add(passed * x.width)
         # The rest of a deep neuron's range comes from earlier neurons' slack, and so from the inputs too.
         scales = [
-            0.5 * maximum(1.0, ratio(a.value, b.value)) for a, b in zip(self._totals, explained, strict=True)
+            0.5 * _power(maximum(1.0, ratio(a.value, b.value)), self.tuning.indirect)
+            for a, b in zip(self._totals, explained, strict=True)
         ]
         all_slack, precision = self._totals[0].value + self._totals[1].value, 16 * torch.finfo(fast.dtype).eps
         for i in rows(fast.inputs):
@@ -106,17 +116,24 @@ class Scores:
                 a * x.width * b for a, x, b in zip(self._passed[i], box.copies, scales, strict=True)
             )
             step = all_slack * self.tuning.step_share * ratio(box.delta.width, box.delta.magnitude)
-            promises = where(varies, first, first + second), second, step
-            allowed = varies | True, varies, varies & (far <= 1)
+            own = self.tuning.varied_bonus
+            promises = where(varies, first * own, first + second), second * own, step
+            allowed = varies | True, varies, varies & (far <= self.tuning.far)
             weight = 1e-4 * where(
                 varies, cost.first.abs() + cost.second.abs(), (cost.first + cost.second).abs()
             )
             exact = relaxation.exact_box[i]
             for side, (x, whole) in enumerate(zip(exact, pairs.whole(i), strict=True)):
-                cut = where(whole, x.middle.floor() + 0.5, x.middle)
+                cut = x.middle
+                if side < 2:
+                    cut = cut + self.tuning.pull * (x.nearest(relaxation.state[i][side]) - cut)
+                cut = where(whole, minimum(cut.floor(), x.high - 1) + 0.5, cut)
                 cut = where(allowed[side] & (x.width > precision * exact.magnitude), cut, x.low)
                 # Where no neuron has slack, what is left is integrality.
-                self._offer(side, i, x, cut, promises[side] + weight * box[side].width)
+                promise = where(
+                    whole & (x.width == 1), promises[side] * self.tuning.binary_bonus, promises[side]
+                )
+                self._offer(side, i, x, cut, promise + weight * box[side].width)
 
     def score_neurons(self, held: bool) -> None:
         """Settling a neuron narrows the next layer too. Held logits are cut in the middle."""
@@ -134,10 +151,12 @@ class Scores:
                     passed = (
                         self._passed[i][side] * minimum(cut - z.low, z.high - cut) * self.tuning.passed_share
                     )
-                    self._offer(side, i, z, cut, slack[side] + where(layer + 1 < fast.depth, passed, 0.0))
+                    promise = slack[side] + where(layer + 1 < fast.depth, passed, 0.0)
+                    share = 1.0 if isinstance(activation, Kink) else self.tuning.curve_share
+                    self._offer(side, i, z, cut, promise * share)
                 self._promise.shifted(2 * fast.rows)[i] = self._cut.shifted(2 * fast.rows)[i] = -1.0
 
-    def choose(self, worth: Tensor, far: Tensor, chosen: Table[Split]) -> None:
+    def choose(self, worth: Tensor, bonus: Tensor, chosen: Table[Split]) -> None:
         """The best input is always second in line, so that trials can correct scores that neglect it."""
         fast, places = self.fast, slice(0, 3 * self.fast.rows)
         merit, best, best_input = table(Tensor, 3 * fast.rows), Variable(-math.inf), Variable(-math.inf)
@@ -146,7 +165,7 @@ class Scores:
         for side in range(3):
             for i in rows(fast.inputs):
                 own = merit.shifted(side * fast.rows)
-                own[i] = own[i] * self.tuning.input_bonus * far
+                own[i] = own[i] * bonus
                 best_input.raise_to(own[i])
         for place in rows(places):
             best.raise_to(merit[place])

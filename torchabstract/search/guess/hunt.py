@@ -22,7 +22,7 @@ class Hunter:
         self.problem, self.witnesses = problem, witnesses
         self.hunts, self.work, self._seed = torch.zeros_like(witnesses.lower), 0.0, 0
         self._generator = torch.Generator(problem.device).manual_seed(0)
-        self.room = 2 * capacity.batch_size(problem.chain, problem.workers)
+        self.room = 2 * capacity.batch_size(problem.chain, problem.workers, problem.tuning)
 
     def hunt(self, wanted: Tensor, states: Tensor) -> float:
         """For those of the wanted questions that have had the fewest hunts. Returns how much it gained.
@@ -35,10 +35,10 @@ class Hunter:
             min(tuning.first_steps * 1.5**rounds, tuning.most_steps)
             * max(1, self.problem.chain.n / tuning.hunt.many_inputs)
         )
-        count = max(1, min(waiting, self.room // max(4, min(tuning.starts, 4 * self.room // waiting))))
+        count = max(1, min(waiting, self.room // max(4, min(int(tuning.starts), 4 * self.room // waiting))))
         which = self.hunts.masked_fill(~wanted, torch.inf).topk(count, largest=False).indices
         before = self.witnesses.lower[which]
-        self._climb(which.repeat(min(tuning.starts << rounds, self.room // count)), steps, states)
+        self._climb(which.repeat(min(int(tuning.starts) << rounds, self.room // count)), steps, states)
         self.hunts[which] += 1
         return improvement(before, self.witnesses.lower[which])
 
