@@ -33,13 +33,23 @@ class Tracer:
         self._label(start := self.code.name())
         return lambda: self.code.body.extend([f"br label %{start}", f"{self.code.name()}:"])
 
-    def sequence(self, start: Any, stop: Any, step: int = 1) -> Iterator[Symbol]:
+    def sequence(self, start: Any, stop: Any, step: int = 1, *, plain: bool = False) -> Iterator[Symbol]:
+        """Unless `plain`, an empty instruction hides the counter from LLVM's strength reduction.
+
+        With dozens of tables in nested loops, that pass takes nine tenths of the compile time and gains
+        nothing.
+        """
         counter = self.code.emit("alloca i64", fixed=True)
         self.code.body.append(f"store {whole(start).typed}, ptr {counter}")
         again, index = self.repeat(), Memory(counter, torch.int64).read(0)
         for _ in self.only_if(index < stop):
             yield index
-            self.code.body.append(f"store {(index + step).typed}, ptr {counter}")
+            following = (index + step).typed
+            if not plain:
+                following = "i64 " + self.code.emit(
+                    f'call i64 asm "", "=r,0"({following}) nounwind memory(none)'
+                )
+            self.code.body.append(f"store {following}, ptr {counter}")
             again()
 
     rows = sequence
@@ -135,7 +145,7 @@ class Tracer:
             sums = [[self.cell(weight.dtype) for _ in sources] for _ in rows]
             for cell in sum(sums, []):
                 cell.set(0.0)
-            for column in self.sequence(0, width):
+            for column in self.sequence(0, width, plain=True):
                 values, entries = [source[column] for source in sources], weight.after(column * across)
                 for row, cells in zip(rows, sums, strict=True):
                     entry = entries.read(row * down).spread()
