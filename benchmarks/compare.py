@@ -57,7 +57,7 @@ def measure(
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--networks", metavar="LIST", help="Names, separated by commas.  [default: all]")
 @click.option(
-    "--peers", metavar="LIST", help="Those to run live, or none.  [default: all that are installed]"
+    "--peers", metavar="LIST", help="The solvers to run live, or none.  [default: all that are installed]"
 )
 @click.option(
     "--limit", type=click.FloatRange(0, min_open=True), default=10.0, help="Seconds a run.  [default: 10]"
@@ -70,7 +70,10 @@ def measure(
     "--plot", metavar="FILE", help="Plot the gap against time, which takes runs at shorter limits too."
 )
 @click.option(
-    "--crown", "crown_python", type=click.Path(exists=True), help="A Python that has α,β-CROWN 0.7."
+    "--crown",
+    "crown_python",
+    type=click.Path(exists=True),
+    help="A Python that has α,β-CROWN 0.7, to run it live.",
 )
 @click.option(
     "--release",
@@ -98,7 +101,7 @@ def main(
 ) -> None:
     torch.set_num_threads(1)
     names = chosen(networks, references.names_in(folder), "--networks")
-    live = chosen(peers, contenders.installed_peers() + (crown.PEERS if crown_python else []), "--peers")
+    live = chosen(peers, contenders.installed_peers(), "--peers") + (crown.PEERS if crown_python else [])
     if not names:
         raise click.UsageError(f"{folder} holds no NAME.onnx with a NAME.domain.json")
     results = json.loads(json_path.read_text()) if resume and json_path and json_path.exists() else {}

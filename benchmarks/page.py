@@ -28,6 +28,7 @@ PLACES = {
     "EVERYDAY": "The folder of the everyday networks.",
     "UNSEEN": "A folder to train the unseen networks into.",
     "RELEASE": "A checkout of the earlier release.",
+    "CROWN": "A Python that has α,β-CROWN, to run it live on the everyday networks.",
     "LIRPA": "A Python that has auto_LiRPA, to run it beside audits.",
 }
 PLACE = re.compile(rf"\b({'|'.join(PLACES)})\b")

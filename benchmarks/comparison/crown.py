@@ -6,18 +6,33 @@ import sys
 import tempfile
 from pathlib import Path
 
+import torch
+
 from .cases import Case
 from .runs import RTOL, Run
 
 PEERS = ["crown_input", "crown_relu"]
 
 
+def _twin(case: Case) -> dict | None:
+    """A ReLU network's twin as one chain. For a plain chain of one curve, the job builds two copies."""
+    layers, box = case.network.layers, torch.stack([case.domain.lower, case.domain.upper])
+    if not case.network.curves:
+        twin = case.twin()
+        layers, box, copies = twin.network.layers, torch.stack([twin.lower, twin.upper]), {}
+    elif len(case.network.curves) == 1 and all(layer.kinds.all() for layer in layers[:-1]):
+        (curve,), (column,) = case.network.curves, case.question.columns
+        box, copies = torch.cat([box, box[:, [column]]], 1), {"activation": curve, "column": column}
+    else:
+        return None
+    weights = [[layer.weight.tolist(), layer.bias.tolist()] for layer in layers]
+    return {"layers": weights, "lower": box[0].tolist(), "upper": box[1].tolist(), "copies": copies}
+
+
 def run(python: str, name: str, case: Case, limit: float) -> Run:
-    twin = case.twin()
-    job = {
-        "layers": [[layer.weight.tolist(), layer.bias.tolist()] for layer in twin.network.layers],
-        "lower": twin.lower.tolist(),
-        "upper": twin.upper.tolist(),
+    if not (twin := _twin(case)):
+        return Run(limit, limit, case.known, None)
+    job = twin | {
         "goal": (1 + RTOL) * case.known,
         "split": name.removeprefix("crown_"),
         "seconds": limit,

@@ -1,9 +1,10 @@
-"""One α,β-CROWN run, as a script for the Python of its own environment: it needs an older torch than ours.
+"""One α,β-CROWN run, as a script for the Python of its own environment.
 
 python crown_job.py JOB.json RESULT.json
 """
 
 import json
+import runpy
 import sys
 import time
 from pathlib import Path
@@ -34,6 +35,13 @@ def chain(layers: list[list]) -> torch.nn.Module:
     return torch.nn.Sequential(*modules[:-1]).eval()
 
 
+def twin(job: dict) -> torch.nn.Module:
+    if not job["copies"]:
+        return chain(job["layers"])
+    two_copies = runpy.run_path(str(Path(__file__).with_name("lirpa_job.py")))["Twin"]
+    return two_copies(job["layers"], **job["copies"]).eval()
+
+
 def upper_bound(job: dict, seconds: float) -> float | None:
     """Try to prove that the output stays below the goal, and return how far that got."""
     x, y = input_vars(len(job["lower"])), output_vars(1)
@@ -43,7 +51,7 @@ def upper_bound(job: dict, seconds: float) -> float | None:
     )
     options = {"general__device": "cpu", "general__complete_verifier": "bab", "attack__pgd_order": "skip"}
     config = ConfigBuilder.from_defaults().set(**options, **SPLITS[job["split"]], bab__timeout=seconds)
-    result = ABCrownSolver(spec, chain(job["layers"]), config=config).solve()
+    result = ABCrownSolver(spec, twin(job), config=config).solve()
     if result.status.startswith(("safe", "verified")):
         return job["goal"]
     # Each row holds a lower bound on goal − output.
