@@ -11,6 +11,7 @@ test: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python -c "from torchabstract import search; search.prepare()"  # once, not in each worker
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
 $(BIN)/python:

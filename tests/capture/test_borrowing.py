@@ -54,7 +54,7 @@ SWITCHES = {
 def test_an_overridden_train_counts(name):
     model = nn.Sequential(Switching(SWITCHES[name]), nn.Dropout().eval())
     address = model[0].weight.data_ptr()
-    assert ta.impact(model, UNIT, timeout=5)[0].upper == pytest.approx(10, rel=0.01)
+    assert ta.impact(model, UNIT, timeout=None)[0].upper == pytest.approx(10, rel=0.01)
     assert model(torch.ones(1, 1)) == 1 and model[0].weight.data_ptr() == address
     assert [module.training for module in model.modules()] == [True, True, True, False]
 

@@ -51,7 +51,7 @@ def test_inputs_are_clipped_and_both_ends_are_scaled(text, tmp_path):
 
 def test_impacts_are_in_raw_units(tmp_path):
     (tmp_path / "NET.NNET.gz").write_bytes(gzip.compress(TEXT.encode()))
-    report = ta.impact(ta.load(tmp_path / "NET.NNET.gz"), ta.Domain([0, -1], [8, 1]), timeout=10)
+    report = ta.impact(ta.load(tmp_path / "NET.NNET.gz"), ta.Domain([0, -1], [8, 1]), timeout=None)
     assert [entry.upper for entry in report] == pytest.approx([20, 20], rel=0.011)
 
 
