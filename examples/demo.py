@@ -59,7 +59,7 @@ if __name__ == "__main__":
         domain = ta.Domain.from_data(table, target="price", categories={"location": [*PRICE_PER_AREA]})
         model = train(domain.encode(table).float(), prices)
 
-    report = ta.impact(model, domain, timeout=10)
+    report = ta.impact(model, domain)
     print(report)
     print("\nThe witness for location:")
     for house in report["location"].witness:
