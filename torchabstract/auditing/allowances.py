@@ -52,7 +52,7 @@ class Allowances:
         network, found = self._study.network, self._cutters[chunk.columns].neurons(chunk, cells)
         if chunk.points is not None:
             found = (network.intervals(part, part) for part in batches(network, chunk.points[cells]))
-        return self._errors(low, high, found and _hull(found))
+        return self._errors(low, high, None if found is None else _hull(found))
 
     def _over(self, domain: Domain) -> Errors:
         study, bounds = self._study, None

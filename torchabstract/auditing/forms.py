@@ -97,8 +97,9 @@ def enclose(
         slope, level, slack = _lines(layer, bounds[-1])
         centre, terms, error = slope * forms.centre + level, terms.mul_(slope[:, None]), slope.abs() * error
         size = slope.abs() * (forms.centre.abs() + reach) + level.abs() + slack
-        bent = (slack != 0).any(0)
-        slack, error, fresh = slack + error, error * ~bent, bent.nonzero()[:, 0]
+        # A neuron that sits on its kink, as those of a fixed category do, is not worth a symbol.
+        bent, slack = (slack > 4 * error).any(0), slack + error
+        error, fresh = slack.where(~bent, 0.0), bent.nonzero()[:, 0]
     return forms, bounds
 
 
