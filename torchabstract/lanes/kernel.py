@@ -123,11 +123,12 @@ def _trace(function: Callable[..., None], arguments: tuple[Any, ...]) -> str:
 
 def _run(function: Any, words: "array.array[int]") -> None:
     """Each thread keeps its working memory between calls."""
-    address, size = getattr(_local, "span", (0, 0))
+    address, size, _ = getattr(_local, "span", (0, 0, None))
     if (needed := function(words.buffer_info()[0], address, size)) > size:
-        _local.memory = np.empty(needed + CACHE_LINE, np.uint8)
-        _local.span = -(-_local.memory.ctypes.data // CACHE_LINE) * CACHE_LINE, needed
-        function(words.buffer_info()[0], *_local.span)
+        memory = np.empty(needed + CACHE_LINE, np.uint8)
+        address = -(-memory.ctypes.data // CACHE_LINE) * CACHE_LINE
+        _local.span = address, needed, memory  # in one step, so that Ctrl-C leaves no address of freed memory
+        function(words.buffer_info()[0], address, needed)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

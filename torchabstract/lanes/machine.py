@@ -15,6 +15,16 @@ SOURCES = ("lanes", "activations", "search")
 """The folders whose code can end up in a kernel."""
 
 
+def _source_digest() -> str:
+    package = Path(__file__).parents[1]
+    paths = [package / "network.py", *(path for name in SOURCES for path in (package / name).rglob("*.py"))]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
+
+
+_SOURCE_DIGEST = _source_digest()
+"""Taken on import: after an upgrade, a running process must not store its old code under the new name."""
+
+
 @functools.cache
 def _llvm() -> Any:
     from llvmlite import binding
@@ -46,12 +56,7 @@ def folder() -> Path:
     """Named after all that the machine code depends on, so stale code is never run."""
     import platformdirs
 
-    digest = hashlib.sha256(repr((_llvm().llvm_version_info, _processor(), lanes())).encode())
-    package = Path(__file__).parents[1]
-    for path in sorted(
-        [package / "network.py", *(p for name in SOURCES for p in (package / name).rglob("*.py"))]
-    ):
-        digest.update(path.read_bytes())
+    digest = hashlib.sha256(repr((_SOURCE_DIGEST, _llvm().llvm_version_info, _processor(), lanes())).encode())
     root = os.environ.get("TORCHABSTRACT_CACHE") or platformdirs.user_cache_dir("torchabstract")
     return Path(root) / digest.hexdigest()[:24]
 
