@@ -5,8 +5,8 @@ import functools
 import mpmath
 import pytest
 import torch
-from torch.nn import functional
 
+from tests.activations.references import EXACT, NAMES, reference
 from tests.lanes.backends import both_backends, elementwise
 from torchabstract.activations import (
     CURVES,
@@ -18,49 +18,14 @@ from torchabstract.activations import (
     Pair,
     activation_of,
     curve,
+    kind_of,
 )
 
 ALPHAS = (1.0, 1.6732632423543772, 0.3, -0.5)
 
 
-def _logistic(z):
-    return 1 / (1 + mpmath.exp(-z))
-
-
-EXACT = {
-    "tanh": lambda z, _: mpmath.tanh(z),
-    "sigmoid": lambda z, _: _logistic(z),
-    "gelu": lambda z, _: z * mpmath.ncdf(z),
-    "gelu_tanh": lambda z, _: z * _logistic(mpmath.sqrt(8 / mpmath.pi) * (z + mpmath.mpf("0.044715") * z**3)),
-    "silu": lambda z, _: z * _logistic(z),
-    "elu": lambda z, alpha: z if z > 0 else alpha * mpmath.expm1(z),
-    "softplus": lambda z, _: mpmath.log1p(mpmath.exp(z)),
-    "mish": lambda z, _: z * mpmath.tanh(mpmath.log1p(mpmath.exp(z))),
-    "hardswish": lambda z, _: z * min(max((z + 3) / 6, 0), 1),
-    "exp": lambda z, _: mpmath.exp(z),
-    "square": lambda z, _: z * z,
-    "log": lambda z, _: mpmath.log(z),
-    "sqrt": lambda z, _: mpmath.sqrt(z),
-    "rsqrt": lambda z, _: 1 / mpmath.sqrt(z),
-    "reciprocal": lambda z, _: 1 / z,
-}
-TORCH = {
-    "gelu": lambda z, _: functional.gelu(z),
-    "gelu_tanh": lambda z, _: functional.gelu(z, approximate="tanh"),
-    "elu": lambda z, alpha: torch.where(z > 0, z, alpha * z.expm1()),
-    "softplus": lambda z, _: functional.softplus(z, threshold=50),
-    "kink": lambda z, slope: torch.where(z > 0, z, slope * z),
-}
-NAMES = {KINK: "kink"} | {kind: found.name for kind, found in CURVES.items()}
 each_curve = pytest.mark.parametrize("kind", CURVES, ids=NAMES.get)
 each_activation = pytest.mark.parametrize("kind", NAMES, ids=NAMES.get)
-
-
-def reference(kind, z, parameter):
-    name = NAMES[kind]
-    if name in TORCH:
-        return TORCH[name](z, parameter)
-    return getattr(torch, name, None)(z) if hasattr(torch, name) else getattr(functional, name)(z)
 
 
 def uniform(generator, *shape):
@@ -180,3 +145,28 @@ def test_the_support_is_sharp_beside_the_change_that_delta_makes(kind, low, high
     support = CURVE_BOUNDS(kind, *(one * x for x in (1, 1, -1, 0.3, -0.3, *ends)))[0]
     allowed = 0.25 if NAMES[kind] == "hardswish" else 0.08  # its slope jumps
     assert 0 <= support - (change - 0.3 * (z - other)).max() <= allowed * change.abs().max()
+
+
+@both_backends
+@each_curve
+def test_the_support_of_a_tiny_form_is_that_of_the_form_scaled_up(kind, backend):
+    """Squares of such weights underflow."""
+    pair, z, _ = random_hexagons(kind, 48)
+    parameter, one, scale = parameters(kind, z.shape[1]), torch.ones_like(z[0]), 2.0**-600
+    form = torch.stack([one, -0.9 * one, 0.3 * one, -0.3 * one])
+    ends = [end.repeat(2) for side in pair for end in side]
+    with backend():
+        found = CURVE_BOUNDS(kind, parameter.repeat(2), *torch.cat([form, form * scale], 1), *ends)[0]
+    torch.testing.assert_close(found[48:] / scale, found[:48], rtol=1e-9, atol=0)
+
+
+@both_backends
+@pytest.mark.parametrize("shift", [0.0, 1e-17, 1e-9, 0.3])
+def test_the_support_of_a_root_is_sharp_down_to_zero(shift, backend):
+    """There its slope is infinite. The largest √z − √z' with z − z' ≤ shift is √shift."""
+    one = torch.ones(1).double()
+    with backend():
+        support = CURVE_BOUNDS(kind_of("sqrt"), *(one * x for x in (0, 1, -1, 0, 0, 0, 1, 0, 1, -1, shift)))[
+            0
+        ]
+    assert shift**0.5 <= support <= shift**0.5 + 0.1

@@ -30,6 +30,7 @@ class Curve(Activation):
     convex: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # it is concave on either side
     zone: ClassVar[float] = 1e100  # about how far from zero it bends
     unit: ClassVar[float] = 1.0  # 0 if `derivatives` has a relative error alone
+    roughness: ClassVar[float] = math.inf  # see Profile
     positive_only: ClassVar[bool] = False  # defined for z ≥ 0 alone
 
     def derivatives(self, z: Tensor) -> Derivatives:
@@ -76,7 +77,9 @@ class Curve(Activation):
         twist = (self.twist(z, curvature) + least) * (1 + ERROR)
         for place, _ in self.corners():
             twist = where((z.low <= place) & (z.high >= place), math.inf, twist)
-        return Profile(value, slope, curvature, twist, ERROR * value.magnitude + least)
+        return Profile(
+            value, slope, curvature, twist, ERROR * value.magnitude + least, z.low * 0 + self.roughness
+        )
 
     def value(self, z: Tensor) -> Tensor:
         return self.derivatives(z).value

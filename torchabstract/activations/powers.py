@@ -42,7 +42,7 @@ class _Power(Curve):
 
 
 class Sqrt(_Power):
-    name, power = "sqrt", 0.5
+    name, power, roughness = "sqrt", 0.5, 1.0
     convex = (-math.inf, -math.inf)
 
     def tangent(self, z: Tensor) -> tuple[Tensor, Tensor]:

@@ -23,6 +23,7 @@ class Profile(NamedTuple):
     curvature: Interval
     twist: Tensor  # bounds the size of the third derivative
     noise: Tensor  # bounds the error of one computed value
+    roughness: Tensor  # bounds |σ(a) − σ(b)| / √|a − b|, which serves where the slope is infinite
 
     def bulge(self, weight: Tensor, cell: Tensor) -> Tensor:
         """How far weight·σ can lie above a chord of at most this length."""
@@ -35,7 +36,8 @@ class Profile(NamedTuple):
 
     def blur(self, size: Tensor) -> Tensor:
         """The error of a value that is computed at a place which is a few roundings of `size` off."""
-        return self.noise + minimum(self.value.width, 16 * UNIT * size * self.slope.magnitude)
+        off = 16 * UNIT * size
+        return self.noise + minimum(self.value.width, off * self.slope.magnitude, off.sqrt() * self.roughness)
 
 
 class Outline(NamedTuple):

@@ -41,8 +41,7 @@ def _for_each_curve(method: Callable[..., tuple[Tensor, ...]]) -> list[Callable[
 
 def _flat_profile(curve: Curve, low: Tensor, high: Tensor, *ends: Tensor) -> tuple[Tensor, ...]:
     found = curve.profile_between(Interval(low, high), Derivatives(*ends[:3]), Derivatives(*ends[3:]))
-    value, slope, curvature, twist, noise = found
-    return *value, *slope, *curvature, twist, noise
+    return *found.value, *found.slope, *found.curvature, found.twist, found.noise, found.roughness
 
 
 _VALUE = _for_each_curve(lambda curve, z: (curve.value(z),))
@@ -67,8 +66,8 @@ class AnyCurve(Curve):
         return Outline(*switch(self.kind - 1, _OUTLINE, self.parameter.to(z.low.dtype), *z))
 
     def profile_between(self, z: Interval, one_end: Derivatives, other_end: Derivatives) -> Profile:
-        *ends, twist, noise = switch(
+        *ends, twist, noise, roughness = switch(
             self.kind - 1, _PROFILE, self.parameter.double(), *z, *one_end, *other_end
         )
         value, slope, curvature = map(Interval, ends[::2], ends[1::2])
-        return Profile(value, slope, curvature, twist, noise)
+        return Profile(value, slope, curvature, twist, noise, roughness)

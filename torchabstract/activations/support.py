@@ -110,11 +110,13 @@ def _on_cell(
     on_z = terms[0].on_z + terms[1].on_z
 
     # A parabola over the chord, a tent of the steepest ascent and descent, or the two parts' own maxima.
+    # Each quotient comes first, since a product of two small weights could underflow.
     arch = maximum(_largest(bends, opposite), 0.0) * length * length * 0.5
-    parabola = where(arch > rise, (arch - rise) * (arch - rise) / (4 * arch), 0.0)
+    parabola = where(arch > rise, (arch - rise) * ((arch - rise) / arch * 0.25), 0.0)
     up = maximum(_largest(slopes, on_h) - on_z, 0.0) * length
     down = maximum(_largest(slopes, opposite) + on_z, 0.0) * length
-    tent = where(ends.second > ends.first, down * (up - rise), up * (down - rise)) / (up + down)
+    rises = ends.second > ends.first
+    tent = where(rises, down, up) * ((where(rises, up, down) - rise) / (up + down))
     top, parts = maximum(*ends), _largest(values, on_h) + cells[1].support(-on_z) - terms[0].on_z * shift
     return maximum(top, minimum(parts, top + where(arch >= 0, parabola, math.inf), top + tent))
 

@@ -53,9 +53,9 @@ class SlopeForms:
         Takes each hidden layer's T, and t by entry of v and by ball; all above 0.
         """
         count, linear = self._largest.shape[1], self._linear[chosen]
-        # No δ depends on the last layer's e, so their part q·e − T·e² is at most q² / 4T.
+        # No δ depends on the last layer's e, so q·e − T·e² is at most q·(q / 4T); q² could underflow.
         last = linear[:, count:]
-        constant = linear[:, 0] + on_balls.sum(1) + (last * last / (4 * on_neurons[-1])).sum(1)
+        constant = linear[:, 0] + on_balls.sum(1) + (last * (last / (4 * on_neurons[-1]))).sum(1)
         diagonal = torch.cat([torch.zeros_like(constant[:, None]), on_step, *on_neurons[:-1]], 1)
         largest = self._largest[chosen]
         terms = self._linear_size[chosen] + (constant - linear[:, 0]) + (diagonal * largest**2).sum(1)
