@@ -150,7 +150,7 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
     for i in rows(goal.logits):
         for own in cost, relaxation.cost:
             own.shifted(chain.logits.start)[i] = Pair(goal.row[i], -goal.row[i])
-    relaxation.open(held=goal.anchored)
+    relaxation.open(found.sizes.z, held=goal.anchored)
     for _ in sequence(0, jobs.passes):
         distance = (change.value - where(needed > -math.inf, needed, 0.0)).abs()
         relaxation.tune(distance, change.value.abs(), jobs.steps)

@@ -110,10 +110,11 @@ class Relaxation:
         self._grids = table(Vertex, GRID * fast.rows * fast.curved, fast.dtype)
         self._origin, self._count = table(Vertex, fast.rows * fast.curved, fast.dtype), Variable()
 
-    def open(self, held: bool) -> None:
+    def open(self, sizes: Table[Tensor], held: bool) -> None:
         """Requires the objective in the logits' rows of `cost`.
 
-        If `held`, those logits' ranges constrain it.
+        If `held`, those logits' ranges constrain it. A neuron whose range is mere rounding of its `sizes`,
+        as behind a dead ReLU, stays closed: the proof would pay for a multiplier in proportion to that.
         """
         fast = self.fast
         for i in rows(fast.inputs):
@@ -127,7 +128,9 @@ class Relaxation:
                 limited |= (z.second.low <= fast.least[i]) | (z.second.high >= fast.most[i])
                 is_open = activation.bends(z.first) | activation.bends(z.second) | limited
                 is_open |= (self.cost.first[i] != 0) & (held & (layer == fast.depth))
-                least = maximum(1e-18, self.tuning.least_width * maximum(*(side.width for side in z)))
+                widest = maximum(*(side.width for side in z))
+                is_open &= widest > 256 * fast.gamma * sizes[i]
+                least = maximum(1e-18, self.tuning.least_width * widest)
                 self._per_width[i] = Axes(
                     *(where(is_open, 1 / maximum(least, side.width), 0.0) for side in z)
                 )
@@ -284,4 +287,6 @@ class Relaxation:
             sag = activation.value(side.low) + chord * (cut - side.low) - activation.value(cut)
             worst = minimum(maximum(0.0, cost * sag), cost.abs() * box.delta.width)
             slack.append(gain * left + self.tuning.worst_share * worst)
-        return slack
+        # In a copy that is all but a point, slack is rounding, and would look large beside that width.
+        least = 1e-7 * maximum(box.first.width, box.second.width)
+        return [where(side.width > least, part, 0.0) for side, part in zip(box.copies, slack, strict=True)]
