@@ -20,7 +20,7 @@ from .chain import Chain
 from .driver import Progress, Search
 from .parts import pairings
 from .problem import Problem, samples
-from .region import Region, require_whole_groups
+from .region import Region, covering, require_whole_groups
 from .roots import narrowed, root_box, substituted
 from .tuning import TUNING
 from .witnesses import proved_change, snapped
@@ -173,8 +173,9 @@ def neuron_bounds(
     the remaining neurons get interval bounds.
     """
     with _working_on(network) as workers:
+        domain, questions = covering(domain, [question] if question else [])
         chain, outer = Chain.of(network), domain.outward(network.dtype)
-        box = root_box(workers, chain, outer, [question] if question else [], budget)
+        box = root_box(workers, chain, outer, questions, budget)
         if question:
             region = Region.of(outer, [question], network.dtype, network.device, inward=False)
             tracked = region.most if region.most <= TUNING.most_tracked else 0

@@ -35,7 +35,7 @@ class Problem:
     ) -> None:
         self.network, self.questions, self.device = network, questions, network.device
         self.budget, self.workers, self.tuning = budget, workers, tuning
-        domain = covering(domain, questions)
+        domain, questions = covering(domain, questions)
         inner, self.domain = domain.inward(network.dtype), domain.outward(network.dtype)
         self.region = Region.of(self.domain, questions, network.dtype, self.device, inward=False)
         self.witness_region = Region.of(inner, questions, network.dtype, self.device, inward=True)

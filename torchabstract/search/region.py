@@ -74,7 +74,9 @@ class Region(Pack):
         boxes = torch.stack([torch.stack([part.lower, part.upper]) for part in listed])
         inner_points = torch.stack([part.inner_point for part in listed]) if cuts.used else boxes[:0, 0]
         if own := [question.within for question in questions if question.within is not None]:
-            boxes = torch.cat([boxes, _rounded(torch.stack(own).cpu(), dtype, inward)])
+            boxes = torch.cat([boxes, _rounded(torch.stack([box.cpu() for box in own]), dtype, inward)])
+        if not all(0 <= column < len(domain) for question in questions for column in question.columns):
+            raise ArgumentError("a question names a column that the domain lacks")  # kernels check no index
         most = max(len(question.columns) for question in questions)
         columns, fills = [], []
         for question in questions:
@@ -351,20 +353,20 @@ def _enclosed_step(
     return Step(centre, axes, tuple(block.shape[1] for _, block in blocks))
 
 
-def covering(domain: Domain, questions: Sequence[Question]) -> Domain:
-    """The domain, with ranges that just hold the questions' own boxes if there are any."""
-    boxes = [question.within for question in questions if question.within is not None]
-    if not boxes:
-        return domain
+def covering(domain: Domain, questions: Sequence[Question]) -> tuple[Domain, Sequence[Question]]:
+    """If any question has a box of its own, all get one, and the domain's ranges just hold them."""
+    if all(question.within is None for question in questions):
+        return domain, questions
     domain.require_box("a question with a box of its own")
-    if len(boxes) < len(questions):
-        boxes.append(torch.stack([domain.lower, domain.upper]))
-    low, high = torch.stack(boxes).cpu().unbind(1)
+    ranges = torch.stack([domain.lower, domain.upper])
+    boxes = [ranges if question.within is None else question.within.cpu() for question in questions]
+    questions = [replace(q, within=ranges) if q.within is None else q for q in questions]
+    low, high = torch.stack(boxes).unbind(1)
     whole = Interval(low.amin(0).floor(), high.amax(0).ceil())
     for group in domain.one_hot.values():
         whole.low[list(group.columns)], whole.high[list(group.columns)] = 0, 1
     lower, upper = whole.where(domain.integer, Interval(low.amin(0), high.amax(0)))
-    return Domain(lower, upper, domain.names, domain.integer, domain.one_hot, domain.step)
+    return Domain(lower, upper, domain.names, domain.integer, domain.one_hot, domain.step), questions
 
 
 def require_whole_groups(domain: Domain, questions: Sequence[Question]) -> None:
