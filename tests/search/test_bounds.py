@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.capture.models import all_points
 from tests.search.oracles import after_rounds, enumerated, sampled
 from tests.solvers.networks import random_case, random_network
-from tests.soundness.campaign import blind_bound
+from tests.soundness.blind import blind_bound
 from torchabstract import Domain, search
 from torchabstract.budget import Budget
 from torchabstract.network import Head, Layer, Network

@@ -4,7 +4,7 @@ import torch
 from tests.capture.models import all_points, random_model
 from tests.search.oracles import after_rounds, enumerated
 from tests.solvers.networks import random_case
-from tests.soundness.campaign import blind_bound
+from tests.soundness.blind import blind_bound
 from torchabstract import impact, search
 from torchabstract.budget import Budget
 from torchabstract.question import Stop

@@ -8,7 +8,7 @@ import torch
 from tests.lanes.backends import both_backends
 from tests.search.oracles import after_rounds, sampled
 from tests.solvers.networks import random_network
-from tests.soundness.campaign import blind_bound
+from tests.soundness.blind import blind_bound
 from torchabstract import Domain, ModelError, lanes, search
 from torchabstract.budget import Budget
 from torchabstract.network import Layer, Network

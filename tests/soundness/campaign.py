@@ -1,46 +1,30 @@
-"""Random models of every supported layer against enumeration, the MILP or sampling.
+"""Random models of every supported layer against oracles that owe nothing to the search.
 
-Each is checked on its box, and on a region of one of the kinds inside it.
+    python -m tests.soundness.campaign 0 5000
 
-    python -m tests.soundness.campaign 5000
-
-Good witnesses would hide a wrong bound, since nothing is left to find. So besides the plain call, the
-search runs blind: without witnesses or enumeration, and asked to prove just less than a known value.
+Of five seeds, one draws a piecewise-linear module, two draw modules with curves, products and norms, and two
+draw Networks made directly of curves. Some get a region inside their box. Besides the plain call, the search
+runs blind, asked to prove less than a known value, and its tree must not lose a known pair.
 """
 
-import math
 import random
 import sys
 from collections import Counter
 from contextlib import suppress
-from unittest.mock import patch
 
 import torch
 
 import torchabstract as ta
 from tests.capture.models import all_points, exactly, random_model
-from tests.search.oracles import after_rounds, enumerated, sampled
+from tests.search.oracles import after_rounds, by_torch, enumerated, own_domain, precise_value, refined
 from tests.search.regions import KINDS, allows, random_region
+from tests.soundness.blind import blind_search, lost_pairs
+from tests.soundness.networks import random_case, random_question
 from torchabstract import search
 from torchabstract.budget import Budget
 from torchabstract.capture import lower
 from torchabstract.question import Question, Stop
-from torchabstract.search import exhaustive
-from torchabstract.search.driver import Search
-from torchabstract.search.witnesses import Witnesses
 from torchabstract.solvers import milp
-
-
-def random_question(network, domain, rng):
-    features = [columns for _, columns in domain.select(None)]
-    columns = tuple(sorted(sum(rng.sample(features, min(rng.choice([1, 1, 1, 2]), len(features))), ())))
-    rows = torch.eye(network.n_outputs, dtype=torch.float64)
-    if rng.random() < 0.5:
-        rows = torch.tensor([[rng.uniform(-1, 1) for _ in rows]], dtype=torch.float64)
-    fill = None
-    if rng.random() < 0.3:
-        fill = domain.lower.lerp(domain.upper, rng.random())[list(columns)].to(network.dtype).double()
-    return Question(columns, rows, fill, signed=rng.random() < 0.25)
 
 
 def points_of(domain):
@@ -48,90 +32,104 @@ def points_of(domain):
     return points[domain.contains(points)]
 
 
-def region_value(network, domain, question):
-    """Random pairs miss the edges of a region. So a witness of the search is checked and evaluated afresh."""
-    if len(domain.parts) == 1 and not (domain.ellipsoid or network.head or network.curves):
-        return milp.optimize(network, domain, question, Stop(Budget(), rtol=1e-7)).lower, "MILP"
-    (answer,) = search.solve(
-        network, domain, [question], Stop(Budget(), rtol=1e-4), progress=after_rounds(30)
-    )
-    assert allows(domain.inward(network.dtype), question, answer.witness)
-    change = question.outputs @ (network(answer.witness[:1]) - network(answer.witness[1:]))[0]
-    return float((change if question.signed else change.abs()).max()), "a witness"
-
-
-def known_value(network, domain, question):
-    """A value that some pair reaches, found without the search, and how."""
-    if domain.integer.all():
-        return enumerated(network, points_of(domain), domain, question), "enumeration"
-    if not domain.is_box:
-        return region_value(network, domain, question)
-    value = sampled(network, domain, question)
-    if network.head:
-        return value, "sampling"
-    return max(value, milp.optimize(network, domain, question, Stop(Budget(), rtol=1e-7)).lower), "MILP"
-
-
-def blind_bound(network, domain, question, target, rounds):
-    with (
-        patch.object(Witnesses, "offer", lambda *_: None),
-        patch.object(exhaustive, "worthwhile", lambda *_: False),
-        patch.object(Search, "hunt", lambda search, _: setattr(search, "_next_hunt", math.inf)),
-    ):
-        stop = Stop(Budget(), rtol=0.0, prove=target)
-        return search.solve(network, domain, [question], stop, progress=after_rounds(rounds))[0].upper
-
-
-def check(seed, rounds=12, kind=None):
-    """The oracle used, and a description of each violation."""
-    model, domain = random_model(seed)
-    if kind:
-        domain = random_region(domain, kind, torch.Generator().manual_seed(seed))
-    lowered = lower(model, domain)
-    network, rng, violations = lowered.network, random.Random(seed), []
-    question = random_question(network, domain, rng)
-    value, oracle = known_value(network, domain, question)
-    points = domain.sample(64, torch.Generator().manual_seed(seed))
-    # What the oracle's own float64 evaluation can be off by.
+def _evaluation_error(network, points):
     low, high = network.output_interval(points, points)
-    noise = float((high - low).max() * question.outputs.abs().sum(1).max())
-    upper = blind_bound(network, domain, question, value - abs(value) * rng.choice([1e-6, 1e-3, 0.1]), rounds)
-    if upper < value - noise:
-        violations.append(f"seed {seed}: the blind search proved {upper} below {value} ({oracle})")
+    return float((high - low).max())
+
+
+def _optimum(network, domain, question):
+    """The value by a complete method, less what float64 may have added, and the method."""
+    if question.within is None and domain.integer.all():
+        points = points_of(domain)
+        noise = _evaluation_error(network, points) * float(question.outputs.abs().sum(1).max())
+        return enumerated(by_torch(network), points, domain, question) - noise, "enumeration"
+    linear = len(domain.parts) == 1 and not (domain.ellipsoid or network.head or network.curves)
+    if question.within is None and linear:
+        return milp.optimize(network, domain, question, Stop(Budget(), rtol=1e-7)).lower, "MILP"
+    return -torch.inf, "local search"
+
+
+def _blind_faults(network, domain, question, rng, rounds, oracles):
+    """Yields the violations, and returns a value that some pair reaches."""
+    pairs, (value, oracle) = refined(by_torch(network), domain, question), _optimum(network, domain, question)
+    value = max(value, precise_value(network, question, pairs[0]))
+    oracles[oracle] += 1
+    target = float(value - abs(value) * rng.choice([1e-6, 1e-3, 0.1, 0.9]))
+    upper, finished = blind_search(network, domain, question, target, rounds)
+    if not value <= upper < torch.inf:
+        yield f"the blind search proved {upper} below {value} ({oracle})"
+    if lost := lost_pairs(finished, pairs[:48]):
+        yield f"the blind search lost {lost} pairs"
+    return value
+
+
+def module_faults(model, domain, rng, rounds, oracles):
+    lowered = lower(model, domain)
+    network = lowered.network
+    yield from _blind_faults(network, domain, random_question(network, domain, rng), rng, rounds, oracles)
 
     report = ta.impact(model, domain, progress=after_rounds(rounds))
-    rows = torch.eye(network.n_outputs, dtype=torch.float64)
     for entry in report:
-        pair = torch.stack(entry.witness).double()
+        pair, question = (
+            torch.stack(entry.witness).double(),
+            Question(entry.columns, torch.eye(network.n_outputs).double()),
+        )
         reached = float((lambda y: (y[0] - y[1]).abs().max())(exactly(model, pair)))
-        low, high = network.output_interval(pair, pair)
-        margins = 4 * float(lowered.drift.max() + (high - low).max())  # by which lower is rounded down
+        margins = 4 * (float(lowered.drift.max()) + _evaluation_error(network, pair))  # lower is rounded down
         if not entry.lower - report.rounding <= reached <= entry.lower + report.rounding + margins:
-            violations.append(f"seed {seed}: the witness of {entry} reaches {reached}")
-        if not allows(domain.inward(network.dtype), Question(entry.columns, rows), pair):
-            violations.append(f"seed {seed}: the witness of {entry} lies outside the domain")
+            yield f"the witness of {entry} reaches {reached}"
+        if not allows(domain.inward(network.dtype), question, pair):
+            yield f"the witness of {entry} lies outside the domain"
         if domain.integer.all():
-            truth = enumerated(
-                lambda x: exactly(model, x),
-                points_of(domain),
-                domain,
-                Question(entry.columns, rows),
-            )
+            truth = enumerated(lambda x: exactly(model, x), points_of(domain), domain, question)
             if truth > entry.upper + report.rounding:
-                violations.append(f"seed {seed}: {entry} is below the model's {truth}")
-    return oracle, violations
+                yield f"{entry} is below the model's {truth}"
+
+
+def network_faults(network, domain, rng, rounds, oracles):
+    own_boxes = domain.is_box and rng.random() < 0.3
+    questions = [
+        random_question(network, domain, rng, own_box=own_boxes and rng.random() < 0.7) for _ in range(3)
+    ]
+    value = yield from _blind_faults(network, domain, questions[0], rng, rounds, oracles)
+
+    answers = search.solve(
+        network, domain, questions, Stop(Budget(), rtol=1e-3), progress=after_rounds(rounds)
+    )
+    if answers[0].upper < value:
+        yield f"the search proved {answers[0].upper} below {value}"
+    for question, answer in zip(questions, answers, strict=True):
+        reached = precise_value(network, question, answer.witness)
+        if not answer.lower <= reached <= answer.upper:
+            yield f"a witness for [{answer.lower}, {answer.upper}] reaches {reached}"
+        if not allows(own_domain(domain, question).inward(network.dtype), question, answer.witness):
+            yield "a witness lies outside the domain"
+
+
+def check(seed, rounds=10, oracles=None):
+    """A description of each violation. `oracles` counts the methods that were used."""
+    rng, direct = random.Random(seed + 0.5), seed % 5 >= 3
+    model, domain = random_case(seed) if direct else random_model(seed, curves=seed % 5 > 0)
+    kind = rng.choice(KINDS) if rng.random() < 0.3 else "box"
+    if kind != "box":
+        domain = random_region(domain, kind, torch.Generator().manual_seed(seed))
+    faults = (network_faults if direct else module_faults)(
+        model, domain, rng, rounds, Counter() if oracles is None else oracles
+    )
+    return [f"seed {seed} ({kind}): {fault}" for fault in faults]
 
 
 def main():
     oracles, found = Counter(), 0
     with suppress(KeyboardInterrupt):
         for seed in range(*map(int, sys.argv[1:])):
-            for kind in None, KINDS[seed % len(KINDS)]:
-                oracle, violations = check(seed, kind=kind)
-                oracles[oracle] += 1
-                found += len(violations)
-                for violation in violations:
-                    print(f"{kind or 'box'}, {violation}", flush=True)
+            try:
+                violations = check(seed, oracles=oracles)
+            except Exception as error:
+                violations = [f"seed {seed}: {error!r}"]
+            found += len(violations)
+            for violation in violations:
+                print(violation, flush=True)
     print(f"{oracles.total()} models ({dict(oracles)}), {found} violations")
     return found > 0
 

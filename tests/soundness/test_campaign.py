@@ -1,20 +1,32 @@
+import random
+from collections import Counter
+
 import pytest
+import torch
 
-from tests.search.regions import KINDS
-from tests.soundness.campaign import check
-from torchabstract import lanes
-from torchabstract.activations import Interval, Kink
-from torchabstract.search import bounding
+from tests.lanes.backends import both_backends, recompiled
+from tests.soundness.campaign import check, network_faults
+from tests.soundness.networks import random_case
+from torchabstract import lanes, search
+from torchabstract.activations import AnyCurve, Interval, Kink, kind_of
+from torchabstract.activations.gated import Mish
+from torchabstract.lanes import where
+from torchabstract.search import bounding, roots
+from torchabstract.search.problem import Problem
+from torchabstract.search.proof.slopes import SlopeForms
 
 
-@pytest.mark.parametrize("seed", [*range(60), 2239, 2615])
+@pytest.mark.parametrize("seed", range(90))
 def test_random_models_give_no_violation(seed):
-    assert check(seed)[1] == []
+    assert check(seed) == []
 
 
-@pytest.mark.parametrize("seed", range(42))
-def test_random_regions_give_no_violation(seed):
-    assert check(seed, kind=KINDS[seed % len(KINDS)])[1] == []
+def _caught(faults):
+    try:
+        return bool(list(faults()))
+    except AssertionError as error:  # the search's own check
+        assert "beats a bound" in str(error)
+        return True
 
 
 def _lower_the_dual_bound(monkeypatch):
@@ -32,15 +44,72 @@ def _narrow_the_intervals(monkeypatch):
     monkeypatch.setattr(Interval, "around", lambda middle, radius: around(middle, 0.99 * radius))
 
 
-def _caught(seed):
-    try:
-        return bool(check(seed)[1])
-    except AssertionError:  # the search's own check: a witness beat a bound
-        return True
-
-
 @pytest.mark.parametrize("plant", [_lower_the_dual_bound, _lose_the_kinks, _narrow_the_intervals])
 def test_a_planted_error_is_caught(plant, monkeypatch):
     plant(monkeypatch)
     with lanes.interpreted():
-        assert any(_caught(seed) for seed in range(60))
+        assert any(_caught(lambda seed=seed: check(seed, rounds=5)) for seed in range(0, 300, 5))
+
+
+def _caught_in(name, rounds=5):
+    """Whether networks of one curve show a violation."""
+    for seed in range(60):
+        case = random_case(seed, kind_of(name))
+        if _caught(
+            lambda case=case, seed=seed: network_faults(*case, random.Random(seed), rounds, Counter())
+        ):
+            return True
+    return False
+
+
+def test_a_planted_error_in_the_slope_bound_is_caught(monkeypatch):
+    bound = SlopeForms.bound
+    monkeypatch.setattr(SlopeForms, "bound", lambda *parts: 0.98 * bound(*parts))
+    assert _caught_in("elu")
+
+
+class TestPlantedCurves:
+    """Each error goes into another curve, so that one compilation serves them all."""
+
+    @pytest.fixture(scope="class", autouse=True)
+    @staticmethod
+    def planted():
+        support, lines, slopes, turns = AnyCurve.support, AnyCurve.lines, AnyCurve.slopes, Mish._turns()
+
+        def for_curve(name, curve, wrong):
+            return where(curve.kind == kind_of(name), wrong, 0.0)
+
+        def lower_support(curve, pair, on_h, on_z):
+            found = support(curve, pair, on_h, on_z)
+            return found - for_curve("tanh", curve, 0.02 * (on_h.first * pair.delta.magnitude).abs())
+
+        def closer_lines(curve, z):
+            found = lines(curve, z)
+            return found._replace(level_gap=found.level_gap - for_curve("gelu", curve, 0.2 * found.level_gap))
+
+        def fewer_slopes(curve, z):
+            found = slopes(curve, z)
+            return found.widened(for_curve("silu", curve, -0.1 * found.radius))
+
+        search.prepare()  # the other kernels, before anything is planted
+        with pytest.MonkeyPatch.context() as patch, recompiled(bounding.bound, roots._narrow):
+            patch.setattr(AnyCurve, "support", lower_support)
+            patch.setattr(AnyCurve, "lines", closer_lines)
+            patch.setattr(AnyCurve, "slopes", fewer_slopes)
+            patch.setattr(Mish, "_turns", lambda _: [turn for turn in turns if turn[0] != Mish.turns[2]])
+            patch.setattr(Problem, "_working_dtype", lambda _: torch.float64)
+            yield
+
+    @both_backends
+    @pytest.mark.parametrize(
+        "name", ["tanh", "gelu", "silu", "mish"], ids=["support", "lines", "slopes", "turn"]
+    )
+    def test_an_error_in_a_curve_is_caught(self, name, backend):
+        with backend():
+            assert _caught_in(name)
+
+    def test_the_other_curves_stay_sound(self):
+        for seed in range(5):
+            assert not list(
+                network_faults(*random_case(seed, kind_of("sigmoid")), random.Random(seed), 5, Counter())
+            )
