@@ -1,5 +1,6 @@
 """An ellipsoid over some real inputs, and enclosures of its images that hold in exact arithmetic."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -109,7 +110,15 @@ class Ellipsoid:
     def widened(self, slack: Tensor) -> "Ellipsoid":
         """One that holds every point within `slack` of this one, column by column, and the leeway."""
         radius = self.radius * (1 + 2 * LEEWAY) + self._radius_for(self.axes[:, :0], slack)
-        return Ellipsoid(self.columns, self.centre, self.axes, radius)
+        return self._with_radius(radius)
+
+    def _with_radius(self, radius: float) -> "Ellipsoid":
+        """It shares the inverse, which is dear."""
+        if not radius < math.inf:
+            raise DomainError("an ellipsoid needs finite numbers and a radius above 0")
+        other = copy.copy(self)
+        vars(other).update(radius=radius)
+        return other
 
     def mapped(self, matrix: Tensor, offset: Tensor, columns: Sequence[int]) -> "Ellipsoid":
         """One on `columns` that holds matrix·x[self.columns] + offset. The rows must be independent."""
@@ -117,7 +126,7 @@ class Ellipsoid:
         size = matrix.abs() @ (self.centre.abs() + self.radius * self.axes.abs().sum(1)) + offset.abs()
         shape = Ellipsoid(columns, centre, torch.linalg.qr(image.T, mode="r").R.T)
         radius = shape._radius_for(image * self.radius, summing_error(len(self.columns)) * size)
-        return Ellipsoid(columns, centre, shape.axes, radius)
+        return shape._with_radius(radius)
 
     def reach_of(self, other: "Ellipsoid") -> float:
         """A bound on `distance` over another ellipsoid, which must have all of this one's columns."""

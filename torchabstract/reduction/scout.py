@@ -21,7 +21,7 @@ _WORK = 30_000_000  # multiplications in one pass of a batch, which keeps a step
 _CLIMBS, _DESCENTS = 10, 14
 _RECASTS = 48  # categories that one round tries
 _POINTS, _POINT_VALUES = 192, 2**20  # what a draft remembers
-_STOCK = 2048  # points of a region, which are dear to draw
+_STOCK = 2048  # points of a region, which are dear to draw: each costs the square of the inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,8 @@ class Scout:
         self.width, self.integer = self.upper - self.lower, domain.integer.to(network.device)
         self.is_category = fills.is_category.to(network.device)
         self.witnesses = self.lower.new_zeros(0, len(self.lower))
-        self._stock = None if domain.is_box else self.domain.sample(_STOCK, self.generator)
+        stock = min(max(2 * _WORK // len(domain) ** 2, 64), _STOCK)
+        self._stock = None if domain.is_box else self.domain.sample(stock, self.generator)
         self._recasts = [(unit, fills.options(unit).to(self.lower)) for unit in fills.categories]
         cost = sum(layer.weight.numel() + 20 * sum(layer.weight.shape) for layer in network.layers)
         self.batch = _WORK // (cost + (3 * len(predictor.columns) ** 2 if predictor else 0))
