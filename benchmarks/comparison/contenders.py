@@ -12,7 +12,7 @@ from torchabstract import search
 from torchabstract.budget import Budget
 from torchabstract.question import Stop
 from torchabstract.solvers import backends, marabou, milp
-from torchabstract.solvers.abstraction import Peak
+from torchabstract.solvers.abstraction import Maximum
 from torchabstract.solvers.child import Child
 
 from .cases import Case
@@ -41,7 +41,7 @@ def _milp(
 def _marabou(case: Case, stop: Stop, child: Child) -> tuple[float, float]:
     """Half the time for the one query that would close the case, then bisection for what it can prove."""
     twin = case.twin()
-    box, peak = ta.Domain(twin.lower, twin.upper), Peak(case.known, math.inf)
+    box, peak = ta.Domain(twin.lower, twin.upper), Maximum(case.known, math.inf)
     closing = (1 + RTOL) * case.known
     for turn in (Stop(stop.budget.share(0.5), RTOL, prove=closing, refute=closing), stop):
         peak = marabou.bisect(twin.network, box, peak, turn, child=child)

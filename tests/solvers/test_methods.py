@@ -14,7 +14,7 @@ from torchabstract.budget import Budget
 from torchabstract.capture import to_module
 from torchabstract.question import Question, Status, Stop
 from torchabstract.solvers import abstraction, backends, marabou, milp
-from torchabstract.solvers.abstraction import Peak
+from torchabstract.solvers.abstraction import Maximum
 from torchabstract.solvers.child import Child
 
 needs_marabou = pytest.mark.skipif(not find_spec("maraboupy"), reason="no Marabou")
@@ -99,7 +99,7 @@ WRONG_UNSAT = {
 @pytest.mark.parametrize("case", WRONG_UNSAT)
 def test_bisection_is_sound_where_marabou_alone_is_not(case):
     layers, low, high, maximum = WRONG_UNSAT[case]
-    network, domain, nothing_known = chain(layers), ta.Domain([low], [high]), Peak(0.0, 10.0)
+    network, domain, nothing_known = chain(layers), ta.Domain([low], [high]), Maximum(0.0, 10.0)
     with Child() as child:
         for prove in (-math.inf, 0.75 * maximum, (1 - 1e-5) * maximum):
             stop = Stop(Budget(), rtol=1e-7, prove=prove, refute=abs(prove))
@@ -146,7 +146,7 @@ def test_a_solver_that_gives_no_verdict_proves_nothing(stub, monkeypatch):
     with Child() as child:
         child.load(backends.MODULES["marabou"])
         stop = Stop(Budget.of(0.2) if stub is stubs.hang else Budget(), prove=0.5, refute=0.5)
-        peak = marabou.bisect(network, ta.Domain([low], [high]), Peak(0.0, 1.0), stop, child=child)
+        peak = marabou.bisect(network, ta.Domain([low], [high]), Maximum(0.0, 1.0), stop, child=child)
     assert (peak.reached, peak.upper, peak.finished) == (0.0, 1.0, False)
 
 

@@ -25,7 +25,7 @@ FLAGS = (False, True)
 
 
 @dataclass(frozen=True)
-class Column:
+class InputColumn:
     """One of the model's inputs, as the model knows it."""
 
     name: str | None
@@ -63,7 +63,7 @@ class Feed:
 class Encoding:
     """From a table's columns to the row that the numeric part of the model takes."""
 
-    columns: tuple[Column, ...]
+    columns: tuple[InputColumn, ...]
     features: tuple[Feature, ...]
 
     def title(self, column: int) -> str:

@@ -12,7 +12,7 @@ from ..errors import ModelError
 from ..network import Head, Layer, Network
 from . import limits
 from .balancing import balanced
-from .forms import Form, Forms
+from .forms import Form, NodeForms
 from .scalers import Scalers
 from .steps import (
     ONE,
@@ -71,7 +71,7 @@ class FoldedTape:
         return self.origins[-1].arguments
 
 
-def _may_round(forms: Forms, step: Sums) -> Array | np.bool_ | bool:
+def _may_round(forms: NodeForms, step: Sums) -> Array | np.bool_ | bool:
     """False for rows whose every coefficient is a copy of one stored number."""
     if step.roundings:
         return True
@@ -152,7 +152,7 @@ def unsquashed(tape: Tape) -> Ids:
 class _Folder:
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
-        self.forms = Forms(tape.size)
+        self.forms = NodeForms(tape.size)
         self.forms.variable[ONE : tape.inputs.stop] = True
         self.scalers = Scalers(tape.size)
         self.inexact = np.zeros(tape.size, bool)

@@ -16,7 +16,7 @@ class Form:
     matrix: Array
 
 
-class Forms:
+class NodeForms:
     """A node stands for its stored form if it has one, plus itself if it is a `variable`."""
 
     def __init__(self, size: int) -> None:

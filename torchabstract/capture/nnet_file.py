@@ -14,7 +14,7 @@ from torch import Tensor
 from ..errors import ModelError
 from ..messages import quote
 from . import limits
-from .program import Graph, Input, Operation, Ref
+from .program import Graph, GraphInput, Operation, Ref
 
 
 class _Lines:
@@ -99,5 +99,5 @@ def read_nnet(text: str) -> Graph:
     apply(_scale_outputs, "the outputs' normalisation", "means", "ranges")
     lines.finish()
     return Graph(
-        (Input("x", (1, inputs), torch.float64, batched=True),), constants, tuple(operations), ("x",)
+        (GraphInput("x", (1, inputs), torch.float64, batched=True),), constants, tuple(operations), ("x",)
     )

@@ -18,9 +18,9 @@ from torch import Tensor
 
 from ..errors import ModelError
 from . import limits, onnx_reference
-from .encoding import FLAGS, Column, Encoding, Feature
+from .encoding import FLAGS, Encoding, Feature, InputColumn
 from .onnx_nodes import attribute, kind_of, needed, origin_of
-from .program import Input, Operation, Setting
+from .program import GraphInput, Operation, Supplied
 
 ONE_HOT = "ai.onnx.ml.OneHotEncoder"
 ENCODERS = frozenset({ONE_HOT, "ai.onnx.ml.LabelEncoder"})
@@ -32,7 +32,7 @@ KEYS = ("cats_strings", "keys_strings", "cats_int64s", "keys_int64s", "keys_floa
 
 
 @dataclass(frozen=True, eq=False)
-class Traced:
+class Provenance:
     """For each element of a value: the one column that it depends on, and whether it comes from labels."""
 
     columns: Tensor
@@ -46,7 +46,7 @@ class Front:
     nodes: Sequence[NodeProto]
     opsets: dict[str, int]
     constants: Mapping[str, Any]
-    inputs: Sequence[Input]
+    inputs: Sequence[GraphInput]
     value: str
     row: tuple[Any, ...]  # with a label that the encoders know in each column
 
@@ -64,7 +64,7 @@ class Front:
         return results
 
 
-def _array(cells: Sequence[Any], spec: Input) -> Any:
+def _array(cells: Sequence[Any], spec: GraphInput) -> Any:
     if spec.text:
         return np.array([str(cell) for cell in cells], object)
     exact = torch.tensor([float(cell) for cell in cells], dtype=torch.float64, device="cpu")
@@ -74,7 +74,7 @@ def _array(cells: Sequence[Any], spec: Input) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Encoder:
+class EncodedElements:
     """The elements of a value that one column decides, for each of some labels."""
 
     front: Front
@@ -87,31 +87,33 @@ class Encoder:
         return [result.ravel()[self.elements] for result in results]
 
 
-def _mapped(node: NodeProto, operands: list[Traced]) -> Traced | None:
+def _mapped(node: NodeProto, operands: list[Provenance]) -> Provenance | None:
     first = operands[0]
     if not all(other.columns.equal(first.columns) for other in operands):
         return None
     labelled = torch.stack([operand.labelled for operand in operands]).any(0) | (kind_of(node) in ENCODERS)
     if kind_of(node) != ONE_HOT:
-        return Traced(first.columns, labelled)
+        return Provenance(first.columns, labelled)
     shape = (*labelled.shape, len(attribute(node, *KEYS)))
     limits.require_at_most(math.prod(shape), limits.VALUES, "values in a one-hot encoding")
-    return Traced(first.columns[..., None].expand(shape), labelled[..., None].expand(shape))
+    return Provenance(first.columns[..., None].expand(shape), labelled[..., None].expand(shape))
 
 
-def _moved(operation: Operation, operands: dict[str, Traced], constants: dict[str, Tensor]) -> list[Traced]:
+def _moved(
+    operation: Operation, operands: dict[str, Provenance], constants: dict[str, Tensor]
+) -> list[Provenance]:
     """An operation that only rearranges its operands does the same to what is known of their elements."""
     results = []
     for field in "columns", "labelled":
         values: Any = ChainMap(
-            {name: getattr(x, field) for name, x in operands.items()}, dict.fromkeys(Setting), constants
+            {name: getattr(x, field) for name, x in operands.items()}, dict.fromkeys(Supplied), constants
         )
         operation.run(values)
         results.append([values[name] for name in operation.outputs])
-    return list(map(Traced, *results))
+    return list(map(Provenance, *results))
 
 
-def _moved_size(node: NodeProto, traced: dict[str, Traced], constants: dict[str, Tensor]) -> int:
+def _moved_size(node: NodeProto, traced: dict[str, Provenance], constants: dict[str, Tensor]) -> int:
     """At least the size of a move's result."""
     if kind_of(node) not in PICKS:
         return sum(traced[name].columns.numel() for name in node.input if name in traced)
@@ -121,14 +123,14 @@ def _moved_size(node: NodeProto, traced: dict[str, Traced], constants: dict[str,
 
 def _trace(
     nodes: Sequence[NodeProto],
-    inputs: Sequence[Input],
+    inputs: Sequence[GraphInput],
     constants: dict[str, Tensor],
     operation: Callable[[NodeProto], Operation],
-) -> dict[str, Traced]:
+) -> dict[str, Provenance]:
     traced, start = {}, 0
     for spec in inputs:
         columns = torch.arange(start, start := start + math.prod(spec.shape)).reshape(spec.shape)
-        traced[spec.name] = Traced(columns, torch.full(spec.shape, spec.text or spec.dtype == torch.bool))
+        traced[spec.name] = Provenance(columns, torch.full(spec.shape, spec.text or spec.dtype == torch.bool))
     varying, size = set(traced), 0
     for node in nodes:
         names = [name for name in node.input if name in varying]
@@ -149,7 +151,7 @@ def _trace(
 
 
 def _known_labels(
-    nodes: Sequence[NodeProto], inputs: Sequence[Input], traced: dict[str, Traced]
+    nodes: Sequence[NodeProto], inputs: Sequence[GraphInput], traced: dict[str, Provenance]
 ) -> list[Any]:
     """For each column, the keys of the last encoder that reads it in its own type."""
     specs = [spec for spec in inputs for _ in range(math.prod(spec.shape))]
@@ -169,13 +171,13 @@ def _known_labels(
 
 def cut_encoders(
     nodes: Sequence[NodeProto],
-    inputs: Sequence[Input],
+    inputs: Sequence[GraphInput],
     outputs: Sequence[str],
     names: Sequence[str] | None,
     opsets: dict[str, int],
     constants: dict[str, Tensor],
     operation: Callable[[NodeProto], Operation],
-) -> tuple[list[NodeProto], list[Input], Encoding]:
+) -> tuple[list[NodeProto], list[GraphInput], Encoding]:
     """The nodes and inputs of the graph's numeric part, and the encoding that leads to those inputs."""
     width = sum(math.prod(spec.shape) for spec in inputs)
     limits.require_at_most(width, limits.COLUMNS, "inputs")
@@ -184,7 +186,7 @@ def cut_encoders(
     traced = _trace(nodes, inputs, constants, operation)
     labels = _known_labels(nodes, inputs, traced)
     whole = [not spec.dtype.is_floating_point for spec in inputs for _ in range(math.prod(spec.shape))]
-    columns = tuple(Column(names[i] if names else None, labels[i], whole[i]) for i in range(width))
+    columns = tuple(InputColumn(names[i] if names else None, labels[i], whole[i]) for i in range(width))
     encoded = {
         name: None for name, value in traced.items() if value.labelled.all() and value.labelled.numel()
     }
@@ -217,7 +219,7 @@ def cut_encoders(
                 )
             elements = (sources == column).nonzero()[:, 0].tolist()
             features.append(
-                Feature(column, tuple(start + i for i in elements), Encoder(front, column, elements))
+                Feature(column, tuple(start + i for i in elements), EncodedElements(front, column, elements))
             )
         start += len(sources)
     return rest, numeric, Encoding(columns, tuple(features))

@@ -21,7 +21,7 @@ from .onnx_encoders import ENCODERS, cut_encoders
 from .onnx_nodes import in_running_order, kind_of, needed, origin_of
 from .onnx_tensors import DTYPES, TensorReader, dtype_of
 from .operands import WAY_ROUND
-from .program import Graph, Input, Operation, Ref, Setting, row_dtype
+from .program import Graph, GraphInput, Operation, Ref, Supplied, row_dtype
 
 OLDEST_OPSET = 7  # before it, broadcasting followed other rules
 NOT_ON_A_COLUMN = (
@@ -56,7 +56,7 @@ def _outputs(graph: onnx.GraphProto) -> list[str]:
     return names
 
 
-def _input(info: onnx.ValueInfoProto) -> Input:
+def _input(info: onnx.ValueInfoProto) -> GraphInput:
     tensor = info.type.tensor_type
     text = tensor.elem_type == onnx.TensorProto.STRING
     dtype = torch.int64 if text else dtype_of(tensor.elem_type, f"input {info.name!r}")
@@ -66,7 +66,7 @@ def _input(info: onnx.ValueInfoProto) -> Input:
             f"input {info.name!r} has no fixed shape; export it with only the batch axis dynamic"
         )
     batched = bool(sizes) and sizes[0] < 1
-    return Input(info.name, (1, *sizes[1:]) if batched else tuple(sizes), dtype, batched, text)
+    return GraphInput(info.name, (1, *sizes[1:]) if batched else tuple(sizes), dtype, batched, text)
 
 
 def _attributes(node: NodeProto, tensors: TensorReader) -> dict[str, Any]:
@@ -95,19 +95,19 @@ def _operation(node: NodeProto, tensors: TensorReader, opset: int, dtype: torch.
     if kind in ("Cast", "ConstantOfShape"):
         filled = named["value"].dtype if "value" in named else torch.float32
         target = dtype_of(named["to"], origin_of(node)) if kind == "Cast" else filled
-        named["to"] = Setting.DTYPE if target == dtype else target
+        named["to"] = Supplied.DTYPE if target == dtype else target
     if kind in ("LayerNormalization", "RMSNormalization"):
         stash = dtype_of(named.get("stash_type", onnx.TensorProto.FLOAT), origin_of(node))
-        named["stash_type"] = Setting.DTYPE if stash == dtype else stash
+        named["stash_type"] = Supplied.DTYPE if stash == dtype else stash
     context: dict[str, dict[str, Any]] = {
         "Softmax": {"opset": opset},
         "LogSoftmax": {"opset": opset},
-        "Reshape": {"frozen": Setting.FROZEN_BATCH},
+        "Reshape": {"frozen": Supplied.FROZEN_BATCH},
         "BatchNormalization": {"results": len(list(filter(None, node.output)))},
         "Split": {"parts": len(node.output)},
     }
     if kind in IN_FLOAT:
-        named["dtype"] = Setting.DTYPE if dtype == torch.float32 else torch.float32
+        named["dtype"] = Supplied.DTYPE if dtype == torch.float32 else torch.float32
     named |= context.get(kind, {})
     args = [kind, *(Ref(name) if name else None for name in node.input)]
     return Operation(onnx_ops.run, args, named, tuple(node.output), origin_of(node))
@@ -127,7 +127,7 @@ def _require_wired(nodes: Sequence[NodeProto], given: Sequence[str], outputs: Se
         raise ModelError("no node computes the model's output; export it again")
 
 
-def _is_plain(nodes: Sequence[NodeProto], inputs: Sequence[Input], constants: dict[str, Tensor]) -> bool:
+def _is_plain(nodes: Sequence[NodeProto], inputs: Sequence[GraphInput], constants: dict[str, Tensor]) -> bool:
     current = [x.name for x in inputs]
     for node in nodes:
         if (
@@ -139,7 +139,7 @@ def _is_plain(nodes: Sequence[NodeProto], inputs: Sequence[Input], constants: di
     return all(x.dtype.is_floating_point for x in inputs)
 
 
-def _column_names(model: onnx.ModelProto, inputs: Sequence[Input]) -> tuple[str, ...] | None:
+def _column_names(model: onnx.ModelProto, inputs: Sequence[GraphInput]) -> tuple[str, ...] | None:
     for entry in model.metadata_props:
         if entry.key == "input_names":
             names: Any = json.loads(entry.value) if entry.value.startswith('["') else [None]
@@ -179,13 +179,15 @@ def _lacks_casts(nodes: Sequence[NodeProto], types: dict[str, torch.dtype]) -> b
     return False
 
 
-def _widened(inputs: list[Input], constants: dict[str, Tensor]) -> tuple[list[Input], dict[str, Tensor]]:
+def _widened(
+    inputs: list[GraphInput], constants: dict[str, Tensor]
+) -> tuple[list[GraphInput], dict[str, Tensor]]:
     """Every float as a double, which changes no weight."""
     inputs = [replace(x, dtype=torch.float64) if x.dtype == torch.float32 else x for x in inputs]
     return inputs, {name: x.double() if x.dtype == torch.float32 else x for name, x in constants.items()}
 
 
-def _is_tabular(model: onnx.ModelProto, nodes: Sequence[NodeProto], inputs: Sequence[Input]) -> bool:
+def _is_tabular(model: onnx.ModelProto, nodes: Sequence[NodeProto], inputs: Sequence[GraphInput]) -> bool:
     """Whether it reads the values of a table's columns, and not codes that someone has given them."""
     labelled = any(x.text or x.dtype == torch.bool for x in inputs) or any(
         kind_of(n) in ENCODERS for n in nodes

@@ -32,7 +32,7 @@ class Refused(Exception):
     """Why an operation cannot be analysed, worded to follow its name."""
 
 
-class Setting(Enum):
+class Supplied(Enum):
     """An argument that the running module supplies."""
 
     DTYPE = 1  # stands for the file's floating-point type, so that .double() converts the whole model
@@ -52,7 +52,7 @@ def _resolve(value: Any, values: Mapping[Any, Any]) -> Any:
         return [_resolve(item, values) for item in value]
     if isinstance(value, Ref):
         return values[value.name]
-    return values[value] if isinstance(value, Setting) else value
+    return values[value] if isinstance(value, Supplied) else value
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ class Operation:
 
 
 @dataclass(frozen=True)
-class Input:
+class GraphInput:
     name: str
     shape: tuple[int, ...]
     dtype: torch.dtype
@@ -88,7 +88,7 @@ class Input:
     text: bool = False
 
 
-def row_dtype(inputs: Sequence[Input], constants: Mapping[str, Tensor]) -> torch.dtype:
+def row_dtype(inputs: Sequence[GraphInput], constants: Mapping[str, Tensor]) -> torch.dtype:
     """The widest floating-point type among the inputs, or else among the weights."""
     floats = [x.dtype for x in inputs if x.dtype.is_floating_point]
     floats = floats or [x.dtype for x in constants.values() if x.is_floating_point()]
@@ -97,7 +97,7 @@ def row_dtype(inputs: Sequence[Input], constants: Mapping[str, Tensor]) -> torch
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    inputs: tuple[Input, ...]
+    inputs: tuple[GraphInput, ...]
     constants: dict[str, Tensor]
     operations: tuple[Operation, ...]
     outputs: tuple[str, ...]
@@ -114,7 +114,7 @@ def with_one_row(x: Tensor, shape: Sequence[int], frozen: int | None) -> list[in
     return [1, *shape[1:]] if x.shape[:1] == (1,) and list(shape[:1]) == [frozen] else list(shape)
 
 
-def split_row(row: Tensor, inputs: Sequence[Input]) -> Iterator[tuple[Input, Tensor]]:
+def split_row(row: Tensor, inputs: Sequence[GraphInput]) -> Iterator[tuple[GraphInput, Tensor]]:
     return zip(inputs, row.split([math.prod(x.shape) for x in inputs], -1), strict=True)
 
 
@@ -143,7 +143,9 @@ class LoadedGraph(Loaded, nn.Module):
     def __init__(self, graph: Graph, frozen_batch: int | None = None) -> None:
         super().__init__()
         shapes = [x.shape if frozen_batch is None else (1, *x.shape[1:]) for x in graph.inputs]
-        self.inputs = [Input(x.name, shape, x.dtype) for x, shape in zip(graph.inputs, shapes, strict=True)]
+        self.inputs = [
+            GraphInput(x.name, shape, x.dtype) for x, shape in zip(graph.inputs, shapes, strict=True)
+        ]
         self.n_inputs = sum(map(math.prod, shapes))
         self.input_names = graph.names
         self.operations, self.outputs, self.frozen_batch = graph.operations, graph.outputs, frozen_batch
@@ -161,8 +163,8 @@ class LoadedGraph(Loaded, nn.Module):
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The file's outputs for the file's inputs."""
         values: dict[Any, Any] = dict(zip(self.constant_names, self.constants.parameters(), strict=True))
-        values |= {Setting.DTYPE: self.like.dtype, Setting.DEVICE: self.like.device}
-        values[Setting.FROZEN_BATCH] = self.frozen_batch
+        values |= {Supplied.DTYPE: self.like.dtype, Supplied.DEVICE: self.like.device}
+        values[Supplied.FROZEN_BATCH] = self.frozen_batch
         for spec, x in zip(self.inputs, inputs, strict=True):
             values[spec.name] = x.to(
                 self.like.dtype if spec.dtype == self.file_dtype else spec.dtype, copy=True

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from .forms import Form, Forms
+from .forms import Form, NodeForms
 from .ranges import curve_range, curve_slopes, magnitude, reachable_gap
 from .steps import Array, Box, Curves, Ids, Kinks, Norm, Products, Softmax, Step, Sums, absolute
 from .tape import Tape
@@ -34,7 +34,7 @@ class NodeErrors:
         self.exact = exact  # ranges, which must be known up to the step at hand
         self.lower, self.upper = exact[0].copy(), exact[1].copy()  # these hold both versions
         self.total = np.zeros(tape.size)
-        self._forms = Forms(tape.size)
+        self._forms = NodeForms(tape.size)
         self._own = np.zeros(tape.size)
         self._correlated = correlated
         self._measured = correlated and any(isinstance(step, Norm) for step in tape.steps)

@@ -23,11 +23,11 @@ from .program import (
     BATCH_STATISTICS,
     LIVE_DROPOUT,
     Graph,
-    Input,
+    GraphInput,
     Operation,
     Ref,
     Refused,
-    Setting,
+    Supplied,
     row_dtype,
     with_one_row,
 )
@@ -123,11 +123,11 @@ def _argument(argument: dict[str, Any], dtype: torch.dtype) -> Any:
         case "as_none" | "as_layout":
             return None
         case "as_device":
-            return Setting.DEVICE
+            return Supplied.DEVICE
         case "as_memory_format":
             return MEMORY_FORMATS[value]
         case "as_scalar_type":
-            return Setting.DTYPE if _dtype(value) == dtype else _dtype(value)
+            return Supplied.DTYPE if _dtype(value) == dtype else _dtype(value)
     raise ValueError(f"it has an argument of the kind {form!r}")
 
 
@@ -160,12 +160,12 @@ def _operation(node: dict[str, Any], dtype: torch.dtype) -> Operation | None:
     outputs = _results(node, dtype)
     if target in ARITHMETIC:
         return Operation(_size, [ARITHMETIC[target], *args], {}, outputs, _origin(node))
-    return Operation(_call, [name, overload, Setting.FROZEN_BATCH, *args], named, outputs, _origin(node))
+    return Operation(_call, [name, overload, Supplied.FROZEN_BATCH, *args], named, outputs, _origin(node))
 
 
 def _run_block(parameters: list[str], body: tuple[Operation, ...], results: list[str], /, *args: Any) -> Any:
-    settings, operands = args[: len(Setting)], args[len(Setting) :]
-    values = dict(zip(Setting, settings, strict=True)) | dict(zip(parameters, operands, strict=True))
+    settings, operands = args[: len(Supplied)], args[len(Supplied) :]
+    values = dict(zip(Supplied, settings, strict=True)) | dict(zip(parameters, operands, strict=True))
     for operation in body:
         operation.run(values)
     return [values[name] for name in results]
@@ -180,7 +180,7 @@ def _operations(graph: dict[str, Any], dtype: torch.dtype) -> Iterator[Operation
             inner = block["as_graph"]["graph"]
             parameters = [_argument(item, dtype).name for item in inner["inputs"]]
             layout = [parameters, tuple(_operations(inner, dtype)), _results(inner, dtype)]
-            args = [*layout, *Setting, *(_argument(operand, dtype) for operand in operands)]
+            args = [*layout, *Supplied, *(_argument(operand, dtype) for operand in operands)]
             yield Operation(_run_block, args, {}, _results(node, dtype), _origin(node))
         elif operation := _operation(node, dtype):
             yield operation
@@ -221,11 +221,11 @@ class _Archive:
         return tensors
 
 
-def _input(name: str, meta: dict[str, Any]) -> Input:
+def _input(name: str, meta: dict[str, Any]) -> GraphInput:
     if not all("as_int" in size for size in meta["sizes"][1:]):
         raise ModelError(f"input {name!r} has no fixed shape; export it with only the batch axis dynamic")
     shape = tuple(operator.index(size.get("as_int", 1)) for size in meta["sizes"])
-    return Input(name, shape, _dtype(meta["dtype"]), any("as_int" not in size for size in meta["sizes"]))
+    return GraphInput(name, shape, _dtype(meta["dtype"]), any("as_int" not in size for size in meta["sizes"]))
 
 
 def read_pt2(data: bytes) -> Graph:

@@ -32,7 +32,7 @@ from ..domain import Domain
 from ..errors import Error, ModelError
 from . import agreement
 from .borrowing import borrowed
-from .encoding import Column, Encoding, Feature
+from .encoding import Encoding, Feature, InputColumn
 from .loading import from_onnx
 from .lowering import lower, read
 from .table_model import TableModel
@@ -204,7 +204,7 @@ def _converted(estimator: Any) -> TableModel:
     graph.producer_name = ""  # its one input is ours, and needs no matching to a domain
     body = from_onnx(graph.SerializeToString())
     columns = (
-        Column(None if names is None else str(names[i]), splitter.labels.get(i, ())) for i in positions
+        InputColumn(None if names is None else str(names[i]), splitter.labels.get(i, ())) for i in positions
     )
     like = torch.zeros((), dtype=torch.float64)
     model = TableModel(body, Encoding(tuple(columns), tuple(splitter.features)), like)

@@ -18,7 +18,7 @@ from ..errors import Error
 from .console import INTERRUPTED, say
 
 
-class _Program(click.Group):
+class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [
             module.name for module in pkgutil.iter_modules(__path__) if self.get_command(ctx, module.name)
@@ -42,7 +42,9 @@ class _Program(click.Group):
             ctx.exit(INTERRUPTED)
 
 
-@click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(__version__, prog_name="torchabstract")
 def main() -> None:
     """Prove how far each input can move a network, and remove inputs with a certified error.

@@ -10,7 +10,7 @@ from ..errors import DomainError
 from ..messages import listing, quote
 from .csv_table import CsvTable
 from .names import as_list, checked_index, checked_names, find_name
-from .tables import Table
+from .tables import RawTable
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?")  # the second is what pandas calls the first
 _COUNTER = re.compile(r"index|idx|level_0|#|n[or]\.?|row|(\w+[ _])?id", re.IGNORECASE)
@@ -24,7 +24,9 @@ class Match(NamedTuple):
     by_default: bool  # whether the columns are just those that were left, not listed or found by name
 
 
-def match(table: Table, columns: Any, target: Any, names: Sequence[str] | None, width: int | None) -> Match:
+def match(
+    table: RawTable, columns: Any, target: Any, names: Sequence[str] | None, width: int | None
+) -> Match:
     """Find a model's inputs in a table. `names` and `width` are the model's, where they are known."""
     left_out = set() if target is None else {_find(table, key) for key in as_list(target)}
     by_name = columns is None and bool(names and table.header)
@@ -50,15 +52,15 @@ def match(table: Table, columns: Any, target: Any, names: Sequence[str] | None, 
     return Match(chosen, checked_names(names or _input_names(table, chosen), len(chosen)), by_default)
 
 
-def _label(table: Table, column: int) -> str | int:
+def _label(table: RawTable, column: int) -> str | int:
     return (table.header and table.header[column]) or column
 
 
-def _input_names(table: Table, chosen: list[int]) -> list[str] | None:
+def _input_names(table: RawTable, chosen: list[int]) -> list[str] | None:
     return table.header and [table.header[column] or f"x{i}" for i, column in enumerate(chosen)]
 
 
-def _find(table: Table, key: Any, role: str = "") -> int:
+def _find(table: RawTable, key: Any, role: str = "") -> int:
     """The column with a name, or failing that the same name in another case; or at a position."""
     if not isinstance(key, str):
         column = checked_index(key, table.width)
@@ -76,7 +78,7 @@ def _find(table: Table, key: Any, role: str = "") -> int:
     return found[0]
 
 
-def _in_model_order(table: Table, chosen: list[int], names: Sequence[str] | None) -> list[int]:
+def _in_model_order(table: RawTable, chosen: list[int], names: Sequence[str] | None) -> list[int]:
     """A listed column that has the name of one of the model's inputs can only be that input."""
     if not names or not table.header:
         return chosen
@@ -103,7 +105,7 @@ def _refuse_outcome(header: list[str], chosen: list[int], left_out: set[int]) ->
         )
 
 
-def refuse_index(table: Table, found: Match, values: np.ndarray) -> None:
+def refuse_index(table: RawTable, found: Match, values: np.ndarray) -> None:
     """Refuse a row index that nobody has called an input."""
     if not (header := table.header) or not found.by_default:
         return

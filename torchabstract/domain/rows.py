@@ -15,7 +15,7 @@ from .cells import is_number
 from .csv_table import CsvTable
 from .matching import Match, match, refuse_index
 from .names import as_list, find_name, has_default_names, position
-from .tables import Table
+from .tables import RawTable
 
 _QUANTITY = re.compile(
     r"[-+−]?[\d.,\s]+%|\d+[-/.]\d+[-/.]\d+([ T].*)?|\d+:\d\d.*"
@@ -30,7 +30,7 @@ class Rows:
     uncoded: frozenset[str]
 
 
-def read_rows(table: Table, found: Match, categories: Any = None) -> Rows:
+def read_rows(table: RawTable, found: Match, categories: Any = None) -> Rows:
     """All rows, and the labels of the columns that hold some, for a domain that is yet to be made."""
     declared, coders, uncoded = _declared(categories, found.names), {}, set()
     for name, column in zip(found.names, found.columns, strict=True):
@@ -85,7 +85,7 @@ def _refuse_quantities(name: str, labels: tuple[Label, ...]) -> None:
         )
 
 
-def encoded(box: Box, table: Table, columns: Any, target: Any) -> Iterator[np.ndarray]:
+def encoded(box: Box, table: RawTable, columns: Any, target: Any) -> Iterator[np.ndarray]:
     """Chunks of rows in the columns of a domain. Values may lie outside its ranges."""
     header = table.header or []
     # A one-hot group may come as one column of labels.

@@ -15,7 +15,7 @@ from .numbers import as_numbers
 _CHUNK = 2**20  # cells at a time
 
 
-class Table(Protocol):
+class RawTable(Protocol):
     header: list[str] | None
     width: int
 
@@ -113,7 +113,7 @@ class _Array:
 
 def open_table(
     source: Any, header: int | None, decimal: str | None, encoding: str | None, *, streamed: bool = False
-) -> Table:
+) -> RawTable:
     """A file that is `streamed` may be of any size."""
     if isinstance(source, str | os.PathLike):
         return CsvTable(source, header, decimal, encoding, streamed)

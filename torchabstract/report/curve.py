@@ -13,7 +13,7 @@ from ..text import shortened
 from .cases import values_of
 from .charts import ACCENT, LITERAL, REACHED, Margins, finish
 from .entry import Entry
-from .findings import Findings
+from .findings import ReportContent
 from .wording import subject
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _MOST_LABELS = 16
 
 
 @dataclass(frozen=True)
-class Curve:
+class WitnessCurve:
     points: list[tuple[float, float]]
     marks: list[tuple[float, float]]  # the points to single out
     x_label: str
@@ -60,7 +60,7 @@ class Curve:
         finish(axes)
 
 
-def witness_curve(report: Findings, entry: Entry) -> Curve:
+def witness_curve(report: ReportContent, entry: Entry) -> WitnessCurve:
     """The output as the entry's input varies and the others stay as in its witness. Needs report.network."""
     assert report.network is not None
     pair = torch.stack(entry.witness).double()
@@ -76,7 +76,7 @@ def witness_curve(report: Findings, entry: Entry) -> Curve:
     several = report.output is None and values.shape[1] > 1
     y_label = subject(replace(report, output=worst) if several else report).removeprefix("the ")
     points = list(zip(places.tolist(), heights[2:], strict=True))
-    return Curve(points, list(zip(marked, heights[:2], strict=True)), style[0], y_label, *style[1:])
+    return WitnessCurve(points, list(zip(marked, heights[:2], strict=True)), style[0], y_label, *style[1:])
 
 
 def _path(

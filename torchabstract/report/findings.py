@@ -24,7 +24,7 @@ def position_among(chosen: list[tuple[str, tuple[int, ...]]], key: Any, domain: 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Findings:
+class ReportContent:
     entries: tuple[Entry, ...]
     domain: Domain
     output: int | tuple[float, ...] | None

@@ -15,7 +15,7 @@ from ..question import Status
 from ..reading import validated
 from ..text import finite_or_none
 from .entry import Entry
-from .findings import Findings
+from .findings import ReportContent
 from .names import Names
 from .wording import VERDICTS
 
@@ -55,7 +55,7 @@ class _Saved(msgspec.Struct):
     output_names: tuple[str, ...] = ()
 
 
-def encode(report: Findings, verdicts: Mapping[str, str]) -> dict[str, Any]:
+def encode(report: ReportContent, verdicts: Mapping[str, str]) -> dict[str, Any]:
     lists = {kind: [name for name in verdicts if verdicts[name] == kind] for kind in VERDICTS if verdicts}
     dtype = report.entries[0].witness[0].dtype if report.entries else torch.float64
     return {

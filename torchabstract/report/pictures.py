@@ -6,7 +6,7 @@ from ..text import down, plain, shortened
 from .charts import ACCENT, LITERAL, POSSIBLE, REACHED, finish, name_rows, new_figure, rows_height
 from .curve import witness_curve
 from .entry import Entry
-from .findings import Findings
+from .findings import ReportContent
 from .wording import axis_end, subject
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def as_figure(report: Findings, entry: Entry | None, top: int) -> "Figure":
+def as_figure(report: ReportContent, entry: Entry | None, top: int) -> "Figure":
     curve = witness_curve(report, entry) if entry and report.network else None
     figure = new_figure(11 if curve else 6.5, max(3.6, rows_height(min(len(report), top))))
     axes = figure.subplots(1, 2 if curve else 1, squeeze=False)[0]
@@ -25,7 +25,7 @@ def as_figure(report: Findings, entry: Entry | None, top: int) -> "Figure":
     return figure
 
 
-def draw_bars(report: Findings, top: int, axes: "Axes") -> None:
+def draw_bars(report: ReportContent, top: int, axes: "Axes") -> None:
     """The `top` largest intervals."""
     entries = report.ranked()[:top]
     # matplotlib overflows near the ends of float64.

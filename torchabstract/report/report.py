@@ -9,7 +9,7 @@ from ..files import write_atomically
 from ..reading import FilePath, read_json
 from ..text import json_text
 from . import json_format, pictures, report_page, tables
-from .findings import Findings
+from .findings import ReportContent
 from .page import written
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ MAX_FILE_BYTES = 2**30
 class _Views:
     """The forms that a Report and a Significance share."""
 
-    def _content(self) -> tuple[Findings, dict[str, str]]:
+    def _content(self) -> tuple[ReportContent, dict[str, str]]:
         """The report, and a verdict for each entry's name if there are verdicts."""
         raise NotImplementedError
 
@@ -68,7 +68,7 @@ class _Views:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report(_Views, Findings):
+class Report(_Views, ReportContent):
     """An interval on the impact of each chosen input, and what the intervals were proved for.
 
     `report["age"]` and `report[3]` find an entry by an input's name or its position in the model. A column
@@ -84,7 +84,7 @@ class Report(_Views, Findings):
         except Error as error:
             raise FileError(f"{path} is not a usable report: {error}") from error
 
-    def _content(self) -> tuple[Findings, dict[str, str]]:
+    def _content(self) -> tuple[ReportContent, dict[str, str]]:
         return self, {}
 
 
@@ -98,7 +98,7 @@ class Significance(_Views):
     refuted: list[str]
     unknown: list[str]
 
-    def _content(self) -> tuple[Findings, dict[str, str]]:
+    def _content(self) -> tuple[ReportContent, dict[str, str]]:
         lists = {"proved": self.proved, "refuted": self.refuted, "unknown": self.unknown}
         report = replace(self.report, threshold=self.threshold)
         return report, {name: verdict for verdict, names in lists.items() for name in names}

@@ -8,7 +8,7 @@ from .cases import all_listed, compared, exact
 from .charts import rows_height
 from .curve import witness_curve
 from .entry import Entry
-from .findings import Findings
+from .findings import ReportContent
 from .page import picture, render
 from .pictures import draw_bars
 from .wording import digits, subject, summary
@@ -18,17 +18,17 @@ _BARS = 30
 _NUMBERS = 1_000_000  # of all witnesses together, which keeps the page near 10 MB at most
 
 
-def as_page(report: Findings, verdicts: Mapping[str, str], title: str | None) -> str:
+def as_page(report: ReportContent, verdicts: Mapping[str, str], title: str | None) -> str:
     whole = all_listed(report.domain)
     witnesses = [_witness(report, entry, rank, whole) for rank, entry in enumerate(report.ranked())]
     return render("report.html", title=title, witnesses=witnesses, whole=whole, **_table(report, verdicts))
 
 
-def as_fragment(report: Findings, verdicts: Mapping[str, str]) -> str:
+def as_fragment(report: ReportContent, verdicts: Mapping[str, str]) -> str:
     return render("notebook.html", most=_BARS, **_table(report, verdicts))
 
 
-def _table(report: Findings, verdicts: Mapping[str, str]) -> dict[str, Any]:
+def _table(report: ReportContent, verdicts: Mapping[str, str]) -> dict[str, Any]:
     bars = partial(draw_bars, report, _BARS)
     return {
         "report": report,
@@ -40,7 +40,7 @@ def _table(report: Findings, verdicts: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
-def _witness(report: Findings, entry: Entry, rank: int, whole: bool) -> dict[str, Any]:
+def _witness(report: ReportContent, entry: Entry, rank: int, whole: bool) -> dict[str, Any]:
     curve = witness_curve(report, entry) if report.network and rank < _CURVES else None
     return {
         "entry": entry,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ..optional import require
 from ..text import csv_text, down, printable, table, up
 from .entry import Entry
-from .findings import Findings
+from .findings import ReportContent
 from .wording import VERDICTS, axis_end, digits, subject, summary
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _BAR = 20
 
 
-def as_text(report: Findings, verdicts: Mapping[str, str]) -> str:
+def as_text(report: ReportContent, verdicts: Mapping[str, str]) -> str:
     shown, scale = digits(report.rtol), axis_end(report)
     header = ["input", "lower", "upper", "verdict" if verdicts else "status", ""]
     rows = [
@@ -56,10 +56,10 @@ def _columns(entries: list[Entry], verdicts: Mapping[str, str]) -> dict[str, lis
     return columns | ({"verdict": [verdicts[entry.name] for entry in entries]} if verdicts else {})
 
 
-def as_csv(report: Findings, verdicts: Mapping[str, str]) -> str:
+def as_csv(report: ReportContent, verdicts: Mapping[str, str]) -> str:
     columns = _columns(report.ranked(), verdicts)
     return csv_text([columns, *zip(*columns.values(), strict=True)])
 
 
-def as_dataframe(report: Findings, verdicts: Mapping[str, str]) -> "DataFrame":
+def as_dataframe(report: ReportContent, verdicts: Mapping[str, str]) -> "DataFrame":
     return require("pandas", extra="pandas").DataFrame(_columns(list(report), verdicts)).set_index("name")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..text import plain, shortened
 from .entry import Entry
-from .findings import Findings
+from .findings import ReportContent
 
 VERDICTS = {"proved": "insignificant", "refuted": "significant", "unknown": "undecided"}
 
@@ -39,7 +39,7 @@ def output_name(
     return " ".join(terms).removeprefix("+ ") if 0 < len(terms) <= 4 else f"a weighted sum of the {noun}s"
 
 
-def subject(report: Findings) -> str:
+def subject(report: ReportContent) -> str:
     count = report.network.n_outputs if report.network else None
     return output_name(report.output, report.logits, report.names.outputs, count)
 
@@ -49,7 +49,7 @@ def digits(rtol: float) -> int:
     return min(max(2 + math.ceil(-math.log10(rtol)), 4), 10) if 0 < rtol < 1 else 6
 
 
-def summary(report: Findings, verdicts: Mapping[str, str]) -> str:
+def summary(report: ReportContent, verdicts: Mapping[str, str]) -> str:
     """How many entries ended in each way."""
     endings = Counter(VERDICTS[verdicts[entry.name]] if verdicts else entry.status for entry in report)
     counts = ", ".join(f"{count} {ending}" for ending, count in endings.most_common()) or "none"

@@ -21,7 +21,7 @@ from .turns import first_answers, improve_all, in_turns
 
 
 @dataclass(frozen=True, eq=False)
-class Peak:
+class Maximum:
     """What is known of the maximum of a difference network."""
 
     reached: float
@@ -30,7 +30,7 @@ class Peak:
     finished: bool = False
 
 
-Maximizer = Callable[[Network, Domain, Peak, Stop], Peak]
+Maximizer = Callable[[Network, Domain, Maximum, Stop], Maximum]
 """Improves what is known of the maximum of a network's one output. `stop.prove` is low enough for it."""
 
 
@@ -38,11 +38,11 @@ def solve(network: Network, domain: Domain, questions: list[Question], stop: Sto
     return solve_with(_by_search, network, domain, questions, stop)
 
 
-def _by_search(network: Network, domain: Domain, peak: Peak, stop: Stop) -> Peak:
+def _by_search(network: Network, domain: Domain, peak: Maximum, stop: Stop) -> Maximum:
     enough = max(stop.prove, peak.reached + stop.rtol * peak.reached + stop.atol)
     found = search.maximize(network, domain, replace(stop, prove=enough))
     reached, upper = max(peak.reached, found.lower), min(peak.upper, found.upper)
-    return Peak(reached, upper, found.witness[0], found.status is not Status.TIMEOUT)
+    return Maximum(reached, upper, found.witness[0], found.status is not Status.TIMEOUT)
 
 
 def solve_with(
@@ -64,7 +64,7 @@ def solve_with(
         if kept:
             peaks = _peaks(maximize, gap, domain.subset(kept), ceilings, old.lower, goal)
         else:
-            peaks = [Peak(ceiling, ceiling, finished=True) for ceiling in ceilings]
+            peaks = [Maximum(ceiling, ceiling, finished=True) for ceiling in ceilings]
         lower, witness = old.lower, old.witness
         for point in (peak.point for peak in peaks if peak.point is not None):
             pair = old.witness.clone()
@@ -92,9 +92,9 @@ def solve_with(
 
 def _peaks(
     maximize: Maximizer, gap: Network, domain: Domain, ceilings: list[float], reached: float, stop: Stop
-) -> list[Peak]:
+) -> list[Maximum]:
     """Only the highest output matters, so the best value so far is where work on the next one starts."""
-    peaks = [Peak(reached, ceiling) for ceiling in ceilings]
+    peaks = [Maximum(reached, ceiling) for ceiling in ceilings]
     rows = torch.eye(len(peaks), dtype=torch.float64, device=gap.device)
 
     def work(index: int, turn: Stop) -> bool:

@@ -18,7 +18,7 @@ MODULES = {"highs": "highspy", "gurobi": "gurobipy", "marabou": "maraboupy.Marab
 
 
 @dataclass(frozen=True, eq=False)
-class Goal:
+class Objective:
     """Minimise offset + cost·v. Values above `cutoff` do not matter, and one below `target` is enough."""
 
     cost: NDArray
@@ -46,7 +46,7 @@ def load(emit: Callable[[bool], None], module: str) -> None:
     emit(True)
 
 
-def highs(emit: Callable[[Progress], None], program: MixedIntegerProgram, goal: Goal) -> None:
+def highs(emit: Callable[[Progress], None], program: MixedIntegerProgram, goal: Objective) -> None:
     import highspy
 
     solver: Any = highspy.Highs()
@@ -91,7 +91,7 @@ def highs(emit: Callable[[Progress], None], program: MixedIntegerProgram, goal: 
         emit(Progress(-math.inf, finished=True))
 
 
-def gurobi(emit: Callable[[Progress], None], program: MixedIntegerProgram, goal: Goal) -> None:
+def gurobi(emit: Callable[[Progress], None], program: MixedIntegerProgram, goal: Objective) -> None:
     import gurobipy
 
     options = {
@@ -120,7 +120,7 @@ def gurobi(emit: Callable[[Progress], None], program: MixedIntegerProgram, goal:
         ) from error
 
 
-def _gurobi_model(model: Any, program: MixedIntegerProgram, goal: Goal) -> list[Any]:
+def _gurobi_model(model: Any, program: MixedIntegerProgram, goal: Objective) -> list[Any]:
     import gurobipy
 
     kinds = ["I", *("I" if whole else "C" for whole in program.integer[1:])]

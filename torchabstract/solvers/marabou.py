@@ -18,7 +18,7 @@ from ..export.onnx_file import network_bytes
 from ..network import Layer, Network
 from ..question import Answer, Question, Status, Stop
 from . import backends
-from .abstraction import Peak, solve_with
+from .abstraction import Maximum, solve_with
 from .child import Child
 
 _TOLERANCE = 1e-5
@@ -36,13 +36,13 @@ def solve(network: Network, domain: Domain, questions: list[Question], stop: Sto
         return solve_with(functools.partial(bisect, child=child), network, domain, questions, stop)
 
 
-def bisect(network: Network, domain: Domain, peak: Peak, stop: Stop, *, child: Child) -> Peak:
+def bisect(network: Network, domain: Domain, peak: Maximum, stop: Stop, *, child: Child) -> Maximum:
     """Narrow down the maximum of a pure ReLU network's one output over the domain's box."""
     network, box = network.to(torch.device("cpu")), domain.outward(network.dtype)
     scaled = _rescale(network, box.lower, box.upper)
     ceiling = min(peak.upper, float(network.intervals(box.lower, box.upper)[-1][1]))
     if scaled is None:
-        return Peak(peak.reached, ceiling, finished=True)
+        return Maximum(peak.reached, ceiling, finished=True)
     file = network_bytes(scaled.network)
     reached, upper, point = peak.reached, ceiling, peak.point
     threshold, below = stop.prove > -math.inf, 0.5
@@ -54,7 +54,7 @@ def bisect(network: Network, domain: Domain, peak: Peak, stop: Stop, *, child: C
             break
         child.load(backends.MODULES["marabou"])
         if stop.budget.spent:
-            return Peak(reached, upper, point)
+            return Maximum(reached, upper, point)
         # Marabou can cycle on one level and settle the next at once, so no query gets all the time.
         deadline = (stop if threshold else stop.share(1 / 3, least=1.0)).budget.deadline
         query = file, (level - scaled.offset) / scaled.unit, deadline
@@ -66,12 +66,12 @@ def bisect(network: Network, domain: Domain, peak: Peak, stop: Stop, *, child: C
         elif found is not None and (value := float(network(found))) >= level - scaled.margin:
             reached, point = max(level, value), found
             if reached > upper:  # the replayed point refutes an earlier "unsat"
-                return Peak(reached, ceiling, point, finished=True)
+                return Maximum(reached, ceiling, point, finished=True)
         elif threshold or below < 0.01:
-            return Peak(reached, upper, point, finished=verdict != "TIMEOUT")
+            return Maximum(reached, upper, point, finished=verdict != "TIMEOUT")
         else:
             below /= 2  # nothing is learnt; a higher level is easier to refute
-    return Peak(reached, upper, point, finished=True)
+    return Maximum(reached, upper, point, finished=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -128,7 +128,7 @@ def _maximize(
     gain = np.bincount(objective.columns[0], objective.weights[0], len(form.program.extent))
     unit = float(np.abs(gain).max()) / _OBJECTIVE_SIZE or 1e-290
     offset = float(objective.constant[0])
-    goal = backends.Goal(
+    goal = backends.Objective(
         cost=-gain / unit,
         offset=-offset / unit,
         cutoff=-enough / unit + 2 * _MARGIN,
