@@ -187,7 +187,8 @@ def test_files_lower_to_the_neurons_of_their_module(how, tmp_path):
     lowered = lower(ta.load(path), BOX)
     assert counts(lowered) == counts(lower(model, BOX))
     run = model(x) if how == "pt2" else runtime_outputs(path, x)
-    assert ((lowered.network(x.double()) - run).abs() <= lowered.rounding() + lowered.drift).all()
+    allowed = lowered.rounding() + lowered.drift
+    assert ((lowered.network(x.double()) - run).abs() <= allowed).all() and allowed.isfinite().all()
     torch.testing.assert_close(lowered.network(x.double()), exactly(model, x), rtol=1e-5, atol=1e-5)
 
 

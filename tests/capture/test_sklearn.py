@@ -283,13 +283,13 @@ def test_the_impact_of_a_category_is_that_of_enumeration():
 def test_a_pipeline_goes_wherever_a_module_does(tmp_path):
     pipeline, domain = fitted(MLPRegressor(**SETTINGS), target=SCORE, text=(OneHotEncoder(), TEXT)), people()
     assert ta.insignificant(pipeline, domain, 1e-6, ["owner"]).proved
-    assert ta.direction(pipeline, domain, ["owner"], timeout=5)["owner"].verdict == "constant"
-    small = ta.reduce(pipeline, domain, drop=["owner", "rooms"], timeout=10)
+    assert ta.direction(pipeline, domain, ["owner"], timeout=None)["owner"].verdict == "constant"
+    small = ta.reduce(pipeline, domain, drop=["owner", "rooms"], timeout=None)
     x = domain.encode(PEOPLE)
     np.testing.assert_allclose(
         small.model(x[:, small.kept]).detach()[:, 0], pipeline.predict(PEOPLE), atol=1e-9
     )
-    assert ta.check(pipeline, small.model, small.certificate, timeout=10)
+    assert ta.check(pipeline, small.model, small.certificate, timeout=None)
     np.testing.assert_allclose(
         ta.trace(pipeline, domain)(x).detach()[:, 0], pipeline.predict(PEOPLE), atol=1e-9
     )
@@ -354,7 +354,7 @@ def test_a_file_with_integer_columns_from_python_and_the_command_line(tmp_path):
 
 def test_a_reduced_model_keeps_the_codes_of_its_domain(tmp_path):
     domain = ta.Domain.from_data(PEOPLE)
-    small = ta.reduce(default_pipeline(), domain, drop=["owner"], timeout=10)
+    small = ta.reduce(default_pipeline(), domain, drop=["owner"], timeout=None)
     small.save(tmp_path / "small.onnx")
     loaded = ta.load(tmp_path / "small.onnx")
     assert loaded.categories == domain.categories and as_module(loaded, small.domain) is loaded

@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import signal
 import subprocess
@@ -178,7 +179,7 @@ def test_ctrl_c_keeps_valid_bounds(monkeypatch):
     finally:
         signal.signal(signal.SIGINT, before)
     for entry, impact in zip(ta.Report.load("r.json"), [4, 1, 0, 2], strict=True):
-        assert entry.lower <= impact <= entry.upper
+        assert entry.lower <= impact <= entry.upper < math.inf
 
 
 def test_direction():

@@ -2,6 +2,7 @@ import copy
 import functools
 import itertools
 import json
+import math
 import os
 import subprocess
 import sys
@@ -200,7 +201,7 @@ def test_the_error_covers_a_float32_file_whose_inputs_are_not_rounded_to_half(tm
     small = ta.reduce(nn.Sequential(model), domain, drop=[1])
     small.save(tmp_path / "small.onnx")
     file, x = ta.load(tmp_path / "small.onnx"), grid(domain, 200).float()
-    assert 0.45 < (file(x[:, :1]) - model(x.half())).abs().max() <= small.error
+    assert 0.45 < (file(x[:, :1]) - model(x.half())).abs().max() <= small.error < math.inf
     outcome = ta.check(nn.Sequential(model), file, small.certificate)
     assert (
         outcome and outcome.upper > ta.check(nn.Sequential(model), small.model, small.certificate).upper / 2

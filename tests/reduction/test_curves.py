@@ -1,3 +1,4 @@
+import math
 import pickle
 
 import pytest
@@ -25,7 +26,7 @@ def test_what_rounding_the_weights_changes(name):
     rounded = to_module(network, torch.bfloat16).double()
     ranges = [(domain.lower, domain.upper), *network.intervals(domain.lower, domain.upper)]
     bound = deviation(network, ranges, Tiers.of(network).rounded(torch.bfloat16))
-    assert ((network(x) - rounded(x)).abs().amax(0) <= bound).all()
+    assert ((network(x) - rounded(x)).abs().amax(0) <= bound).all() and (bound < math.inf).all()
     assert deviation(network, ranges, Tiers.of(network).rounded(torch.float32)).max() < 0.05
 
 
@@ -57,7 +58,7 @@ def test_a_faint_input_goes(name, tmp_path):
 def test_any_curved_model_stays_within_its_error(seed):
     model, domain = random_model(seed, curves=True)
     small = ta.reduce(model.eval(), domain, drop=[seed // 2 % len(domain)], rtol=0.5, timeout=None)
-    assert true_error(model, small, all_points(domain)) <= small.error
+    assert true_error(model, small, all_points(domain)) <= small.error < math.inf
     assert ta.check(model, small.model, small.certificate)
 
 
@@ -66,7 +67,7 @@ def test_a_prediction_needs_a_model_that_is_defined_beyond_the_ranges(name, pred
     model = with_layer(name)
     small = ta.reduce(model, twins(), drop=["twin"], rtol=3.0, timeout=None)
     assert small.predicted == predicted
-    assert true_error(model, small, twins().sample(2000, seeded())) <= small.error
+    assert true_error(model, small, twins().sample(2000, seeded())) <= small.error < math.inf
     assert ta.check(model, small.model, small.certificate)
 
 

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from torch import nn
@@ -24,7 +26,7 @@ def test_without_a_budget_the_fills_are_the_means_and_there_is_no_shift():
     differences = model(filled(x, small)) - model(x)
     assert small.observed.rmse == pytest.approx(float(differences.square().mean().sqrt()), rel=1e-4)
     assert small.observed.largest == pytest.approx(float(differences.abs().max()), rel=1e-4)
-    assert small.observed.inside == 1 and small.observed.largest <= small.error
+    assert small.observed.inside == 1 and small.observed.largest <= small.error < math.inf
     assert ta.check(model, small.model, small.certificate)
 
 

@@ -1,5 +1,6 @@
 import copy
 import itertools
+import math
 import pickle
 import time
 
@@ -36,7 +37,7 @@ def test_errors_add_up_although_each_input_fits_alone():
 def test_any_supported_model_stays_within_its_error(seed):
     model, domain = random_model(seed)
     small = ta.reduce(model.eval(), domain, drop=[seed % len(domain)], rtol=0.2, timeout=None)
-    assert true_error(model, small, all_points(domain)) <= small.error
+    assert true_error(model, small, all_points(domain)) <= small.error < math.inf
     assert ta.check(model, small.model, small.certificate)
 
 
@@ -48,7 +49,7 @@ def test_real_inputs_and_several_outputs(seed, tail):
     model = mlp([4, 6, 3], seed, faint=[2], activation=(nn.ReLU, nn.LeakyReLU)[seed % 2], tail=tail)
     domain = ta.Domain([-1, 0, 0.1, 0], [1, 3, 0.7, 1], integer=[False, True, False, False])
     small = ta.reduce(model, domain, drop=[2, 3], rtol=3.0 if tail else 0.2, timeout=None)
-    assert true_error(model, small, grid(domain, 11)) <= small.error
+    assert true_error(model, small, grid(domain, 11)) <= small.error < math.inf
     assert domain.contains(small.witness)
     assert true_error(model, small, small.witness[None]) == pytest.approx(small.lower, abs=1e-5)
     if tail:  # re-centring moves the logits, so probabilities stay probabilities
@@ -68,7 +69,7 @@ def test_over_and_under_are_tight_for_each_output():
     model, domain = mlp([3, 2]), ta.Domain.binary(3)
     model[0].weight.data = torch.tensor([[1.0, 2.0, 10.0], [3.0, 4.0, 0.1]])
     small, x = ta.reduce(model, domain, drop=[2]), torch.zeros(1, 2)
-    assert true_error(model, small, grid(domain)) <= small.error
+    assert true_error(model, small, grid(domain)) <= small.error < math.inf
     assert (small.over(x) - small.under(x))[0].tolist() == pytest.approx([10, 0.1], rel=0.02)
 
 
@@ -203,7 +204,7 @@ def test_the_error_covers_the_rounding_of_a_folded_scaler():
     model, domain = nn.Sequential(scaler, mlp([3, 8, 1], faint=[1])), ta.Domain([3333] * 3, [3334] * 3)
     small = ta.reduce(model, domain, drop=[1], rtol=0.5, timeout=None)
     assert small.lower < true_error(model, small, grid(domain, 40)) + 1e-3
-    assert true_error(model, small, grid(domain, 40)) <= small.error
+    assert true_error(model, small, grid(domain, 40)) <= small.error < math.inf
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
@@ -211,7 +212,7 @@ def test_the_reduced_model_has_the_dtype_of_the_original(dtype):
     model, domain = example()
     small = ta.reduce(model.to(dtype), domain, drop=["b"])
     assert small.model[0].weight.dtype == dtype
-    assert true_error(model, small, grid(domain)) <= small.error
+    assert true_error(model, small, grid(domain)) <= small.error < math.inf
     assert ta.check(model, small.model, small.certificate)
 
 
@@ -228,7 +229,7 @@ def test_a_method_that_cannot_bound_the_head_does_not_silently_leave_it_off():
     with pytest.raises(ta.ArgumentError, match="logits=True"):
         ta.reduce(model, domain, drop=[0], method="milp")
     small = ta.reduce(model, domain, drop=[0], logits=True)
-    assert true_error(model[:-1], small, grid(domain)) <= small.error
+    assert true_error(model[:-1], small, grid(domain)) <= small.error < math.inf
     assert ta.check(model, small.model, small.certificate)
 
 
@@ -236,7 +237,11 @@ def test_a_method_that_cannot_bound_the_head_does_not_silently_leave_it_off():
 def test_no_time_still_gives_a_valid_result(choice):
     model, domain = mlp([40, 32, 32, 2]), ta.Domain([0] * 40, [1] * 40)
     small = ta.reduce(model, domain, timeout=0, **choice)
-    assert true_error(model, small, domain.sample(500, torch.Generator().manual_seed(0))) <= small.error
+    assert (
+        true_error(model, small, domain.sample(500, torch.Generator().manual_seed(0)))
+        <= small.error
+        < math.inf
+    )
     assert small.status == "timeout"
 
 
@@ -296,7 +301,7 @@ def test_on_a_gpu(home, device):
     model, domain = example()
     small = ta.reduce(model.to(home), domain, max_error=0.02, device=device)
     assert small.dropped == ["b", "e"]
-    assert true_error(model, small, grid(domain).to(home)) <= small.error
+    assert true_error(model, small, grid(domain).to(home)) <= small.error < math.inf
 
 
 @needs_corpus

@@ -150,7 +150,7 @@ def test_neuron_bounds_hold_at_sampled_pairs(seed):
     for depth, (lower, upper) in enumerate(bounds, 1):
         z, z_other = (Network(network.layers[:depth]).logits(point) for point in (x, other))
         values = torch.stack([z, z_other, z - z_other], 1)
-        assert (lower <= values).all() and (values <= upper).all()
+        assert (lower <= values).all() and (values <= upper).all() and (upper - lower).isfinite().all()
 
 
 def test_negligible_weights_are_dropped_and_charged():

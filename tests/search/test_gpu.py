@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 
@@ -28,3 +30,4 @@ def test_intervals_overlap_those_of_the_cpu(seed):
     reports = [impact(model, domain, device=name, progress=after_rounds(20)) for name in ("cpu", "cuda")]
     for first, second in zip(*reports, strict=True):
         assert max(first.lower, second.lower) <= min(first.upper, second.upper)
+        assert max(first.upper, second.upper) < math.inf

@@ -39,13 +39,13 @@ def test_no_time_at_all(reached):
 
 def test_a_callback_stops_it(reached):
     answer = solve()
-    assert answer.status == Status.INTERRUPTED and reached <= answer.upper
+    assert answer.status == Status.INTERRUPTED and reached <= answer.upper < math.inf
 
 
 def test_the_memory_cap_ends_it_with_the_interval_so_far(reached, monkeypatch):
     monkeypatch.setattr(capacity, "pool_bytes", lambda _: 3_000_000)
     answer = solve(rounds=10_000)
-    assert answer.status == Status.MEMORY and reached <= answer.upper
+    assert answer.status == Status.MEMORY and reached <= answer.upper < math.inf
 
 
 @pytest.mark.parametrize("poison", [math.nan, math.inf, -1e30])
