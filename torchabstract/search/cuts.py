@@ -36,6 +36,7 @@ from ..lanes import (
     table,
     where,
 )
+from ..precision import summing_error
 from .parts import numbered
 
 MOST_NARROWED = 64
@@ -71,7 +72,9 @@ def _balls(part: Domain, dtype: torch.dtype) -> Iterator[_Ball]:
         weights = part.lower.new_zeros(len(columns), len(part))
         weights[:, columns] = ellipsoid.inverse / ellipsoid.radius
         aim = 2 - ellipsoid.widened(part.cast_error(dtype)[columns]).radius / ellipsoid.radius
-        yield _Ball(weights, weights[:, columns] @ ellipsoid.centre, 1 + ellipsoid.defect, aim)
+        own = weights[:, columns]
+        rounding = summing_error(len(columns)) * float((own.abs() @ ellipsoid.centre.abs()).norm())
+        yield _Ball(weights, own @ ellipsoid.centre, 1 + ellipsoid.defect + rounding, aim)
 
 
 @dataclass(frozen=True, eq=False)

@@ -193,7 +193,7 @@ class Relaxation:
             u = clamp(ratio(self.state.first[i] - x.middle, x.radius), -1.0, 1.0)
             self._inputs[i] = Input(x.middle, x.radius, u, x.radius * rate / share)
         for _ in self.pairs.cutting.present():
-            self._splitting.start(self.exact_box, self.state)
+            self._splitting.start(self.exact_box, self.state, (self.tuning.cut_middle, self.tuning.cut_step))
             self._cut_rate.set(rate * self.tuning.cut_rate)
 
     def _backward(self) -> None:
@@ -218,7 +218,9 @@ class Relaxation:
         for _ in self.pairs.cutting.present():
             self._splitting.step(self.cost, self._cut_rate.value * speed)
             for i in rows(self.fast.inputs):
-                self._splitting.overwrite(self.values, i)
+                self._splitting.overwrite(
+                    self.values, i, where(ahead, constant(self.tuning.cut_extrapolation), 0.0)
+                )
                 rest = zip(self._splitting.rest[i], self.cost[i], strict=True)
                 self.cost[i] = Pair(
                     *(where(self._splitting.moves(i), new.to(self.dtype), old) for new, old in rest)

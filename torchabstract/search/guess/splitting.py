@@ -21,6 +21,7 @@ from ...lanes import (
     Index,
     Table,
     Variable,
+    constant,
     if_any,
     matrix,
     maximum,
@@ -83,7 +84,9 @@ class Splitting:
 
     def __init__(self, pairs: Pairs, multipliers: Table[Pair]) -> None:
         self.pairs, self.cutting, self.multipliers = pairs, (cutting := pairs.cutting), multipliers
-        self.point, self.rest, self._passed = (cutting.table(Pair, per_input=True) for _ in range(3))
+        self.point, self.rest, self._before, self._passed = (
+            cutting.table(Pair, per_input=True) for _ in range(4)
+        )
         self._x, self._force, self._rate = (cutting.table(Halves, per_input=True) for _ in range(3))
         self._box, self._form = cutting.table(Hexagon, per_input=True), cutting.table(Tensor, per_input=True)
         self._t, self._pressure, self._weights = (cutting.table(Pair) for _ in range(3))
@@ -94,9 +97,11 @@ class Splitting:
         """Whether some cut reads an input. The others are left to the caller."""
         return self.cutting.cuts.metric[row] > 0
 
-    def overwrite(self, point: Table[Pair], row: Index) -> None:
-        """Put an input of `point` where this has moved it."""
-        x, other = self.point[row]
+    def overwrite(self, point: Table[Pair], row: Index, beyond: Tensor | float = 0.0) -> None:
+        """Put an input of `point` where this has moved it, and a share of the last move beyond."""
+        x, other = (
+            new + beyond * (new - old) for new, old in zip(self.point[row], self._before[row], strict=True)
+        )
         moves, old = self.moves(row), point[row]
         point[row] = Pair(
             where(moves, x, old.first.double()),
@@ -111,8 +116,10 @@ class Splitting:
         first, second = cost.first.double(), where(self.pairs.pinned(row), 0.0, cost.second.double())
         return Halves(first + second, where(self._free(row), 0.5 * (first - second), 0.0))
 
-    def start(self, box: Table[Hexagon], point: Table[Pair]) -> None:
-        """From a pair near the box, and the multipliers as they are."""
+    def start(
+        self, box: Table[Hexagon], point: Table[Pair], varied: tuple[float, float] = (1.0, 1.0)
+    ) -> None:
+        """From a pair near the box, and the multipliers as they are. `varied` scales such inputs' rates."""
         cutting, cuts = self.cutting, self.cutting.cuts
         shares, moving, varying, stiffness = (Variable() for _ in range(4))
         for i in rows(cutting.inputs):
@@ -129,9 +136,13 @@ class Splitting:
         # The rates follow the lane's own box. Scaled like this, they are `Cuts.metric` for the whole one.
         self._shrunk.set(maximum(shares.value, 1e-12))
         for i in rows(cutting.inputs):
-            counts = zip(self._rate[i], (moving, varying), strict=True)
+            factors = (
+                moving.value * where(self.pairs.varies(i), constant(varied[0]), 1.0),
+                varying.value * varied[1],
+            )
+            counts = zip(self._rate[i], factors, strict=True)
             self._rate[i], self._force[i] = (
-                Halves(*(r * n.value / self._shrunk.value for r, n in counts)),
+                Halves(*(r * n / self._shrunk.value for r, n in counts)),
                 0.0,
             )
             stiffness.add(self._rate.delta[i] * cuts.stiffness[i])
@@ -178,6 +189,7 @@ class Splitting:
             self._force[i] = Halves(
                 *(where(resumed, *both) for both in zip(rest, self._force[i], strict=True))
             )
+            self._before[i] = self.point[i]
             self.point[i] = self._ahead(rest, rate, i).pair
         self._resumed.set(0.0)
         self._solve(rate)
