@@ -19,7 +19,7 @@ QUESTIONS = [Question((0,), ROW), Question((0, 1), ROW), Question((1,), ROW, tor
 
 
 def linear(weights):
-    model = nn.Linear(len(weights), 1)
+    model = nn.Linear(len(weights), 1, bias=False)
     model.weight.data = torch.as_tensor(weights, dtype=torch.float32)[None]
     return model
 
@@ -83,8 +83,8 @@ def test_a_switch_that_a_real_input_needs():
 def test_direction_holds_only_inside_the_region():
     model, box = nn.Sequential(linear([1, -1]), nn.LeakyReLU(-1.0)), ta.Domain(0, [1, 1])
     ordered = box.replace(constraints=[ta.Constraint({0: 1, 1: -1}, lower=0.01)])
-    assert ta.direction(model, ordered, inputs=[0]) != ta.direction(model, box, inputs=[0])
-    assert "increasing" in str(ta.direction(model, ordered, inputs=[0]))
+    verdicts = [ta.direction(model, domain, inputs=[0])["x0"].verdict for domain in (ordered, box)]
+    assert verdicts == ["increasing", "both"]
 
 
 @pytest.fixture(scope="module")

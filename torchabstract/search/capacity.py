@@ -19,6 +19,9 @@ BYTES_PER_ROW = 2000
 ROW_COST = 50
 """A row's arithmetic in a dual step takes about as long as this many weights."""
 
+CUT_COST = 3
+"""The same for an entry in the matrices of a region's cuts."""
+
 SETUP_STEPS = 20
 """All of bounding a subproblem but its dual steps takes about as long as this many of them."""
 
@@ -44,11 +47,12 @@ def cost(chain: Chain) -> int:
     return len(chain.weights) + ROW_COST * (chain.rows - chain.n) * (1 + chain.curved) + 4 * chain.n
 
 
-def batch_size(chain: Chain, workers: Workers, tuning: Tuning = TUNING) -> int:
+def batch_size(chain: Chain, workers: Workers, tuning: Tuning = TUNING, cuts: int = 0) -> int:
     """The subproblems in a round: whole blocks for each thread, or what a tenth of a card holds."""
     if workers.device.type == "cpu":
-        return BLOCK * min(max(int(tuning.round_cost / (BLOCK * cost(chain))), 1), 32) * workers.threads
-    return min(max(_free(workers.device) // (10 * BYTES_PER_ROW * chain.rows), 2), 1 << 16)
+        step = cost(chain) + CUT_COST * cuts * (chain.n + cuts)
+        return BLOCK * min(max(int(tuning.round_cost / (BLOCK * step)), 1), 32) * workers.threads
+    return min(max(_free(workers.device) // (10 * BYTES_PER_ROW * (chain.rows + cuts)), 2), 1 << 16)
 
 
 def root_lanes(chain: Chain, workers: Workers) -> int:
@@ -59,9 +63,13 @@ def root_lanes(chain: Chain, workers: Workers) -> int:
     )
 
 
-def substitutions_per_call(chain: Chain, layer: int) -> int:
+def substitutions_per_call(chain: Chain, layer: int, cuts: int) -> int:
     """As many as take about a twentieth of a second."""
-    return max(50_000_000 // (int(chain.first_weight[layer]) + ROW_COST * chain.rows), 1)
+    return max(
+        50_000_000
+        // (int(chain.first_weight[layer]) + ROW_COST * chain.rows + 4 * CUT_COST * cuts * chain.n),
+        1,
+    )
 
 
 def pool_bytes(device: torch.device) -> int:

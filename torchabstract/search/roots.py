@@ -81,7 +81,7 @@ def substituted(
     shares = []
     for layer in layers:
         width = int(chain.width(layer))
-        calls = -(-width // (lanes * capacity.substitutions_per_call(chain, layer)))
+        calls = -(-width // (lanes * capacity.substitutions_per_call(chain, layer, region.cuts.count)))
         shares += [(layer, call * lanes, calls * lanes) for call in range(calls)]
     for position, share in enumerate(shares or [()]):
         if position and budget.spent:

@@ -18,7 +18,9 @@ class Tree:
 
     def __init__(self, problem: Problem, witnesses: Witnesses) -> None:
         self.problem, self.witnesses, self.goals = problem, witnesses, problem.goals
-        self.batch = capacity.batch_size(problem.chain, problem.workers, problem.tuning)
+        self.batch = capacity.batch_size(
+            problem.chain, problem.workers, problem.tuning, problem.region.cuts.count
+        )
         changes = problem.first_changes(self.batch)
         self._first = self.ceiling = self.goals.squash(slice(None)).value(changes)
         self.pool = Pool(

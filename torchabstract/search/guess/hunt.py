@@ -22,7 +22,9 @@ class Hunter:
         self.problem, self.witnesses = problem, witnesses
         self.hunts, self.work, self._seed = torch.zeros_like(witnesses.lower), 0.0, 0
         self._generator = torch.Generator(problem.device).manual_seed(0)
-        self.room = 2 * capacity.batch_size(problem.chain, problem.workers, problem.tuning)
+        self.room = 2 * capacity.batch_size(
+            problem.chain, problem.workers, problem.tuning, problem.region.cuts.count
+        )
 
     def hunt(self, wanted: Tensor, states: Tensor) -> float:
         """For those of the wanted questions that have had the fewest hunts. Returns how much it gained.
