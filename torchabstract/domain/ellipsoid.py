@@ -19,6 +19,7 @@ LEEWAY = 1e-6
 """A proof covers this share beyond the radius, for the rounding in `distance` and in fitting it again."""
 
 _UNDERFLOW = 1e-150  # what a norm loses when its squares are too small for float64
+_MOST_FOR_SVD = 256
 _SVD_ERROR = 1e-10  # LAPACK finds the largest singular value within a small multiple of size·2⁻⁵³
 
 
@@ -147,7 +148,10 @@ class Ellipsoid:
         """
         turned = torch.linalg.matrix_norm(self.inverse @ image, 2) if image.numel() else 0.0
         rounding = summing_error(len(self.columns)) * (self.inverse.abs() @ image.abs()).norm()
-        total = turned + rounding + (self.inverse.abs() @ slack).norm()
+        shifted = (self.inverse.abs() @ slack).norm()
+        if len(slack) <= _MOST_FOR_SVD:  # e = slack·s with ‖s‖ ≤ √m, which is tighter where signs cancel
+            shifted = shifted.minimum(torch.linalg.matrix_norm(self.inverse * slack, 2) * len(slack) ** 0.5)
+        total = turned + rounding + shifted
         return float(total) * (1 + _SVD_ERROR) / (1 - self.defect)
 
     def regression(self, targets: Sequence[int], given: Sequence[int]) -> tuple[Tensor, Tensor]:
