@@ -170,16 +170,18 @@ class Splitting:
 
     def size(self, cost: Table[Pair]) -> Tensor:
         """About how much a form changes across the region."""
-        cutting, square = self.cutting, Variable()
+        cutting, squares, within_steps = self.cutting, (Variable(), Variable()), Variable()
+        for half, square in enumerate(squares):
+            for i in rows(cutting.inputs):
+                self._form[i] = self._halves(cost[i], i)[half]
+            cutting.split(self._form, 0, self._miss.first, self.rest.first)
+            for i in rows(cutting.inputs):
+                square.add(self._rate.middle[i] * self.rest.first[i] * self.rest.first[i])
+            for k in rows(cutting.cuts.all_rows):
+                square.add(self._miss.first[k] * self._miss.first[k])
         for i in rows(cutting.inputs):
-            self._form[i], delta = self._halves(cost[i], i)
-            square.add(self._rate.delta[i] * delta * delta)
-        cutting.split(self._form, 0, self._miss.first, self.rest.first)
-        for i in rows(cutting.inputs):
-            square.add(self._rate.middle[i] * self.rest.first[i] * self.rest.first[i])
-        for k in rows(cutting.cuts.all_rows):
-            square.add(self._miss.first[k] * self._miss.first[k])
-        return square.value.sqrt()
+            within_steps.add(self._rate.delta[i] * self._form[i] * self._form[i])
+        return (squares[0].value + minimum(within_steps.value, 4 * squares[1].value)).sqrt()
 
     def step(self, cost: Table[Pair], rate: Tensor, inset: Tensor | float = 0.0) -> None:
         """`rate` is per unit of the box's size, and `inset` the share of each radius that is kept free."""
