@@ -47,7 +47,6 @@ class Prover:
         self.loose = False  # whether the work ended with a gap that more time would not close
         watch = self.pace.clock.share(1)
         self._accept(self._certify(self._nothing()))
-        self.allowance = self.best.allowance  # a guess for sets that have not been folded
         self.pace.clock = self.pace.clock.less(1.5 * watch.elapsed())  # the last proof needs a model too
 
     def _nothing(self) -> Proof:
@@ -61,6 +60,7 @@ class Prover:
 
     def _accept(self, certified: Certified) -> None:
         self.best = certified
+        self.allowance = certified.allowance  # also the guess for sets that have not been folded
         self.pace.counts = len(self.columns), len(self.removal.domain)
 
     @property
@@ -101,11 +101,13 @@ class Prover:
         for _ in range(_REFITS):
             room = self.allowance.room(budget)
             proof = self.prove(draft, self.stop(clock, rtol=0.0, atol=0.0, prove=room, refute=room), rounds)
-            if proof.answer.upper <= room:
+            # The room is a guess: the set's own model may round less, though never less than the original.
+            if proof.answer.upper <= max(room, budget - self.removal.own_error):
                 certified = self._certify(proof)
                 if certified.error <= budget:
                     self._accept(certified)
                     return proof, True
+            if proof.answer.upper <= room:
                 if not math.isfinite(certified.error):
                     break
                 self.allowance = replace(certified.allowance, rounding=certified.allowance.rounding * 1.001)
