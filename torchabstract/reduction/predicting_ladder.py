@@ -54,7 +54,10 @@ class PredictingLadder(Ladder):
         if rung == self.floor + 1:  # swaps with the other units start from this set
             self._move_to_front(columns)
         self._sets[super()._set(rung, clock)] = columns
-        return super().draft(rung, room, clock)
+        found = super().draft(rung, room, clock)
+        if found.estimate <= room or self._tightest([found.choice.columns, columns], clock) != columns:
+            return found
+        return self._drafted([columns], clock)[0]
 
     def _improved(self, columns: Unit, room: float, clock: Budget) -> Unit:
         columns = self._tightest([columns, *self._cheapest(columns, _STARTS, clock)[:_SCREENED]], clock)

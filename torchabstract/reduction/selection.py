@@ -32,7 +32,7 @@ def choose(prover: Prover, forced: Unit, free: Sequence[Unit], budget: float) ->
             with pace.share(0.75) as clock:
                 _grow(prover, ladder, budget, clock)
         _polish(prover, budget, 0.6)
-        _bound_next(prover, ladder, budget)
+        _bound_next(prover, ladder)
         _survey(prover, ladder)
         if not prover.adopt(budget):
             return
@@ -90,7 +90,7 @@ def _polish(prover: Prover, budget: float, share: float) -> None:
         prover.tighten(clock)
 
 
-def _bound_next(prover: Prover, ladder: Ladder, budget: float) -> None:
+def _bound_next(prover: Prover, ladder: Ladder) -> None:
     """What the best set of one more unit costs. That is `next_budget`, so it must be near its witness."""
     prover.loose = False
     if ladder.floor == len(ladder):
@@ -99,7 +99,8 @@ def _bound_next(prover: Prover, ladder: Ladder, budget: float) -> None:
     rounds = max(2 * prover.pace.rounds, _NEXT_ROUNDS) if prover.columns else math.inf
     with prover.pace.share(0.4 if prover.columns else 0.8) as clock:
         if not clock.spent:
-            draft = ladder.draft(ladder.floor + 1, prover.allowance.room(budget), clock)
+            ladder.settle(prover.best.proof.draft)  # a set that broke the budget may well be the best
+            draft = ladder.draft(ladder.floor + 1, 0.0, clock)
             proof = prover.tightest(draft, clock, rounds, _CURVE_RTOL if prover.columns else 0.0)
             stop = prover.stop(clock, rtol=2 * max(prover.rtol, _CURVE_RTOL))
             prover.loose = stop.status(proof.reached, proof.answer.upper) is not Status.CLOSED

@@ -13,7 +13,7 @@ from .scout import Scout
 
 _GUESSES, _ATTEMPTS = 6, 4  # steps of the bisection on estimates, and then on proofs
 _LEAST_ROUNDS = 100
-_ROWS, _VALUES, _DRAWS = 1024, 2**20, 4  # that stand in for the data
+_ROWS, _VALUES, _DRAWS = 1024, 2**20, 8  # that stand in for the data
 _MOST_GROUPS = 16  # whose categories are compared
 _RARE, _CLEARLY = 0.01, 0.95  # a category's share, and its squared error beside the commonest one's
 
