@@ -101,6 +101,17 @@ def test_what_a_region_ties_goes(region, count):
     assert ta.check(model, small.model, small.certificate, domain=domain)
 
 
+def test_a_neuron_that_is_dead_only_within_the_region_costs_nothing():
+    model = mlp([3, 2, 1])
+    model[0].weight.data, model[0].bias.data = (
+        torch.tensor([[-1.0, -1, 0], [1, 0, 0]]),
+        torch.tensor([0.5, 0]),
+    )
+    domain = ta.Domain([0] * 3, [1] * 3, constraints=[ta.Constraint({0: 1, 1: 1}, lower=1)])
+    small = ta.reduce(model, domain, drop=[2])
+    assert true_error(model, small, grid(domain)) <= small.error < 1e-5
+
+
 def test_a_value_by_hand_is_not_predicted():
     small = ta.reduce(linear([1.0, 1.0, 1.0]), twins(), fill={"twin": 0.25})
     assert small.fill == {1: 0.25} and not small.predicted and small.error == pytest.approx(0.75, rel=0.02)

@@ -130,11 +130,11 @@ class Removal:
         fill = filled_point(choice, len(self.domain))[list(choice.columns)]
         if not kept:
             return self._constant(choice, network, fill.to(network.device))
-        pinned = self.domain.subset(kept) if choice.columns else self.domain
-        ranges = self._ranges(network, with_constant_inputs(pinned, fill) if choice.columns else pinned)
+        pinned = with_constant_inputs(self.domain.subset(kept), fill) if choice.columns else self.domain
+        ranges = self._ranges(network, pinned)
         masks = _masks([range(len(kept)), *(neurons or [])], ranges)
         masks = needed(network, ranges, masks[0]) if neurons is None else masks
-        small = fold(network, ranges[0][0], masks)
+        small = fold(network, pinned.inner_point.to(network.device), masks)
         gap = deviation(network, ranges, Tiers.of(small).rounded(dtype), masks) + self._posing_error(choice)
         if head := network.head:
             size = head.weight.abs().sum(1) + head.bias.abs()
