@@ -45,7 +45,8 @@ def _optimum(network, domain, question):
         return enumerated(by_torch(network), points, domain, question) - noise, "enumeration"
     linear = len(domain.parts) == 1 and not (domain.ellipsoid or network.head or network.curves)
     if question.within is None and linear:
-        return milp.optimize(network, domain, question, Stop(Budget(), rtol=1e-7)).lower, "MILP"
+        best = milp.optimize(network, domain, question, Stop(Budget(), rtol=1e-7)).witness
+        return precise_value(network, question, best), "MILP"
     return -torch.inf, "local search"
 
 

@@ -23,7 +23,7 @@ def test_random_models_give_no_violation(seed):
 
 def _caught(faults):
     try:
-        return bool(list(faults()))
+        return any(faults())
     except AssertionError as error:  # the search's own check
         assert "beats a bound" in str(error)
         return True

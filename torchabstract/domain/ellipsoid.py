@@ -50,7 +50,7 @@ class Ellipsoid:
                     "an ellipsoid's inputs must spread by between 1e-100 and 1e100; rescale them"
                 )
             inverse = torch.linalg.inv_ex(axes / scale[:, None]).inverse / scale
-        residual = (inverse @ axes - torch.eye(count).to(axes)).abs()
+        residual = (inverse @ axes - torch.eye(count, device="cpu").to(axes)).abs()
         defect = float((residual + summing_error(count) * inverse.abs() @ axes.abs()).norm())
         if not defect < LEEWAY / 4:
             raise DomainError("the ellipsoid is flat, or nearly so; give it some thickness along every axis")
@@ -71,7 +71,7 @@ class Ellipsoid:
 
     def bounds(self) -> tuple[Tensor, Tensor]:
         """The range of each of its columns."""
-        unit = torch.eye(len(self.columns)).to(self.axes)
+        unit = torch.eye(len(self.columns), device="cpu").to(self.axes)
         return -self.most(-unit), self.most(unit)
 
     def chords(self) -> Tensor:
@@ -84,7 +84,7 @@ class Ellipsoid:
         Their difference δ has ‖X·δ‖ ≤ diameter on those columns X of `inverse`, and A makes X·A orthonormal.
         """
         picked = self.inverse[:, [self.columns.index(column) for column in columns]]
-        unit = torch.eye(len(columns)).to(picked)
+        unit = torch.eye(len(columns), device="cpu").to(picked)
         axes = torch.linalg.solve_triangular(torch.linalg.qr(picked, mode="r").R, unit, upper=True)
         rounding = summing_error(len(columns)) * (picked.abs() @ axes.abs()).norm()
         least = torch.linalg.svdvals(picked @ axes)[-1] - _SVD_ERROR - 2 * rounding
@@ -99,7 +99,7 @@ class Ellipsoid:
 
     def shadow(self, columns: Sequence[int]) -> "Ellipsoid":
         """One that holds its projection on some of its columns."""
-        picked = torch.eye(len(self.columns)).to(self.axes)[
+        picked = torch.eye(len(self.columns), device="cpu").to(self.axes)[
             [self.columns.index(column) for column in columns]
         ]
         return self.mapped(picked, picked.new_zeros(len(columns)), columns)

@@ -80,7 +80,7 @@ class Group(NamedTuple):
 
     def holds(self, x: Table[Tensor]) -> Tensor:
         total = self.total(x)
-        return (total == 1) | ((total == 0) & self.optional)
+        return (total == 1) | (total == where(self.optional, total * 0, 1.0))
 
 
 @dataclass(frozen=True, eq=False)
