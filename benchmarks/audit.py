@@ -4,9 +4,9 @@
     python benchmarks/audit.py scale FOLDER
 
 FOLDER holds NAME.onnx, NAME.domain.json, NAME.train.csv and NAME.test.csv for each network, and
-reference.json with its timed input. `everyday` audits that input on 200 test rows at radius 0.01, and holds
-the result against sampled pairs and the witnesses. `scale` audits 10,000 and 100,000 rows from a CSV file,
-each in a process of its own. All runs are on one thread, after a small one that loads the engine.
+reference.json with its timed input. `everyday` audits that input on 200 test rows or fewer at radius 0.01,
+and holds the result against sampled pairs and the witnesses. `scale` audits 10,000 and 100,000 rows from a
+CSV file, each in a process of its own. All runs are on one thread, after a small one that loads the engine.
 """
 
 import argparse
@@ -154,9 +154,9 @@ def pipeline(folder: Path) -> tuple[object, pandas.DataFrame]:
 def measure(model: object, domain: ta.Domain, path: Path, options: dict) -> tuple[float, float, int]:
     """Seconds, peak megabytes and undecided rows."""
     torch.set_num_threads(1)
-    ta.audit(model, domain, pandas.read_csv(path, nrows=2), timeout=None, **options)
+    ta.audit(model, domain, pandas.read_csv(path, nrows=2), timeout=1, **options)
     start = time.monotonic()
-    audit = ta.audit(model, domain, path, timeout=None, **options)
+    audit = ta.audit(model, domain, path, timeout=600, **options)
     seconds = time.monotonic() - start
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10, int(audit.undecided.sum())
 
@@ -166,7 +166,8 @@ def scale(args: argparse.Namespace) -> None:
     domain = ta.Domain.from_data(table)
     cases = {
         "sex, radius 0": {"inputs": ["sex"]},
-        "education_num, radius 0.01": {"inputs": ["education_num"], "radius": RADIUS},
+        "age, radius 0": {"inputs": ["age"]},
+        "sex on the logit, radius 0.01": {"inputs": ["sex"], "radius": RADIUS, "logits": True, "decision": 0},
     }
     print("| Audit | Rows | Seconds | ms a row | Peak MB | Undecided |\n" + "|---" * 6 + "|")
     for label, options in cases.items():

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import torch
 from auto_LiRPA import BoundedModule, BoundedTensor, PerturbationLpNorm
+from auto_LiRPA.operators.gelu import GELUOp
 from torch import nn
 
 CURVES = {
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
-    "gelu": nn.functional.gelu,
+    "gelu": GELUOp.apply,
     "silu": lambda z: z * torch.sigmoid(z),
 }
 

@@ -1,5 +1,6 @@
 """Sharing the time among the cells, a chunk at a time, so that the working memory is capped."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from .listing import MOST_POINTS, answer_by_listing
 from .pieces import MOST_PIECES, Cutter
 from .points import Outputs, evaluate, most_change
 from .regions import Regions
-from .searching import answer_by_search
+from .searching import answer_by_pieces, answer_by_search
 from .verdicts import Judge
 from .witnesses import Witnesses
 
@@ -97,31 +98,29 @@ class Auditor:
     def run(self, stop: Stop) -> None:
         self.allowances.inside, self.allowances.everywhere  # noqa: B018 (now, so that the timeout covers them)
         self._report()
-        first = True  # one chunk of listed regions costs too little to refuse
-        while (waiting := int(self.open.sum())) and (first or not stop.budget.spent):
-            for task in (*self._listings(), *self._searches()):
-                if stop.budget.spent and not (first and task.values is not None):
+        for sweep in itertools.count():
+            waiting, tasks = int(self.open.sum()), (*self._listings(), *self._searches())
+            for position, task in enumerate(tasks):
+                # One chunk of listed regions costs too little to refuse.
+                if stop.budget.spent and (sweep or position or task.values is None):
                     break
-                cells, first = len(task.rows), False
+                cells = len(task.rows)
                 least = cells * _LEAST_SECONDS_A_CELL / self.study.solver.workers
-                self._work(task, stop.share(cells / waiting, least=least))
+                self._work(task, stop.share(cells / waiting, least=least), patient=sweep > 0)
                 waiting -= cells
-            first = False
+            if stop.budget.spent or not tasks:
+                break
         self._bound_the_rest()
 
-    def _work(self, task: _Task, stop: Stop) -> None:
+    def _work(self, task: _Task, stop: Stop, *, patient: bool) -> None:
+        """Pieces settle most verdicts at a fraction of the engine's cost, so all cells get those first."""
         chunk = self._load(task)
-        if task.values is None:
-            answer_by_search(
-                self.study,
-                self.judge,
-                self._cutters[chunk.columns],
-                chunk,
-                stop,
-                self._progress and self._report,
-            )
-        else:
+        if task.values is not None:
             answer_by_listing(self.study, self.allowances, self.judge, chunk, task.values, stop.budget)
+        elif chunk.pieces_open.any():
+            answer_by_pieces(self.judge, self._cutters[chunk.columns], chunk, stop)
+        if task.values is None and patient:
+            answer_by_search(self.study, self.judge, chunk, stop, self._progress and self._report)
         if self.judge and stop.budget.spent:  # the judge may have been cut short
             chunk.verdict_open = ~chunk.stable & ~chunk.flips
         self._store(task, chunk)

@@ -46,6 +46,8 @@ def answer_by_listing(
     if judge:
         clearance = outputs.clearance(judge.rule).amin(1).where(~other.any(1), 0.0)
         chunk.stable[:] = len(values) == 1
+        if len(split := where(other.any(1))):  # first, as bounding the rounding may take all the time
+            chunk.flips[split] = judge.flipping(chunk.pairs[split], chunk.allowance[split])
         judge.mark_stable(chunk, where(~chunk.stable), clearance[~chunk.stable], budget)
-        if len(rest := where(~chunk.stable)):
+        if len(rest := where(~chunk.stable & ~other.any(1))):
             chunk.flips[rest] = judge.flipping(chunk.pairs[rest], chunk.allowance[rest])

@@ -1,4 +1,4 @@
-"""Regions that go to the engine, a chunk of questions at a time."""
+"""Regions that cannot be listed: bounded on pieces, and then as a chunk of questions to the engine."""
 
 from dataclasses import replace
 
@@ -22,17 +22,21 @@ _PIECES_SHARE, _VERDICTS_SHARE = 0.8, 0.5
 _UNFINISHED = (Status.TIMEOUT, Status.INTERRUPTED)
 
 
+def answer_by_pieces(judge: Judge | None, cutter: Cutter, chunk: Chunk, stop: Stop) -> None:
+    found = cutter.narrow(chunk, stop.share(_PIECES_SHARE))
+    cells = torch.arange(len(chunk.rows), device="cpu")
+    _adopt(judge, chunk, cells, found.lower, found.upper, found.pairs)
+    chunk.impact_open &= ~(chunk.upper <= (1 + stop.rtol) * chunk.lower + stop.atol)
+    if judge:
+        _find_flips(judge, chunk, found.clearance <= 0, chunk.rows)
+        judge.mark_stable(chunk, cells, found.clearance.where(~chunk.stable, -1.0), stop.budget)
+        chunk.verdict_open &= ~chunk.stable & ~chunk.flips
+
+
 def answer_by_search(
-    study: Study,
-    judge: Judge | None,
-    cutter: Cutter,
-    chunk: Chunk,
-    stop: Stop,
-    progress: search.Progress | None,
+    study: Study, judge: Judge | None, chunk: Chunk, stop: Stop, progress: search.Progress | None
 ) -> None:
-    """Work on the open cells until `stop`. In the engine verdicts come first, as a gate rests on them."""
-    if chunk.pieces_open.any():
-        _bound_by_pieces(judge, cutter, chunk, stop)
+    """Work on the open cells until `stop`. Verdicts come first, as a gate rests on them."""
     rivals = chunk.rows.clone()  # for each cell, the point found nearest to another decision than the row's
     if judge:
         verdicts = replace(stop.share(_VERDICTS_SHARE if chunk.impact_open.any() else 1), rtol=0.0)
@@ -45,18 +49,8 @@ def answer_by_search(
         _bound_aims(judge, chunk, where(again), rivals, verdicts, progress)
     _bound_impacts(study, judge, chunk, stop, progress)
     if judge:
-        _find_flips(judge, chunk, rivals)
+        _find_flips(judge, chunk, ~chunk.stable, rivals)
         chunk.verdict_open &= ~chunk.stable & ~chunk.flips
-
-
-def _bound_by_pieces(judge: Judge | None, cutter: Cutter, chunk: Chunk, stop: Stop) -> None:
-    found = cutter.narrow(chunk, stop.share(_PIECES_SHARE))
-    cells = torch.arange(len(chunk.rows), device="cpu")
-    _adopt(judge, chunk, cells, found.lower, found.upper, found.pairs)
-    chunk.impact_open &= ~(chunk.upper <= (1 + stop.rtol) * chunk.lower + stop.atol)
-    if judge:
-        judge.mark_stable(chunk, cells, found.clearance.where(~chunk.stable, -1.0), stop.budget)
-        _find_flips(judge, chunk, chunk.rows)
 
 
 def _bound_aims(
@@ -115,10 +109,10 @@ def _adopt(
     chunk.lower[cells[better]], chunk.pairs[cells[better]] = lower[better], pairs[better]
 
 
-def _find_flips(judge: Judge, chunk: Chunk, rivals: Tensor) -> None:
+def _find_flips(judge: Judge, chunk: Chunk, wanted: Tensor, rivals: Tensor) -> None:
     """The witness of the impact often has two decisions. If not, it is moved until it has."""
     study, rule = judge.study, judge.rule
-    if not len(cells := where(~chunk.stable & ~chunk.flips)):
+    if not len(cells := where(wanted & ~chunk.stable & ~chunk.flips)):
         return
     chunk.flips[cells] = judge.flipping(chunk.pairs[cells], chunk.allowance[cells])
     if not len(cells := cells[~chunk.flips[cells]]):

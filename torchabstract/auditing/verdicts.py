@@ -18,16 +18,16 @@ class Judge:
     def mark_stable(self, chunk: Chunk, cells: Tensor, clearance: Tensor, budget: Budget) -> None:
         """Given a clearance that holds all over each cell's region.
 
-        Where only the model's rounding stands in the way, it is bounded again: on those regions together,
-        and then on each that is left.
+        Where only the model's rounding stands in the way, it is bounded again, on ever smaller groups of
+        those regions and the clearest first.
         """
-        near = (clearance > 0) & ~(clearance > chunk.allowance[cells])
-        if near.sum() > 2 and not budget.spent:
-            self._tighten(chunk, cells[near])
-        for cell in cells[near & ~(clearance > chunk.allowance[cells])]:
-            if budget.spent:
-                break
-            self._tighten(chunk, cell[None])
+        clearance, order = clearance.sort(descending=True)
+        cells = cells[order]
+        for size in (16, 1) if chunk.points is None else (256, 16, 1):
+            near = cells[(clearance > 0) & ~(clearance > chunk.allowance[cells])]
+            for group in near.split(size) if len(near) > size // 8 else ():
+                if not budget.spent:
+                    self._tighten(chunk, group)
         chunk.stable[cells] |= clearance > chunk.allowance[cells]
 
     def _tighten(self, chunk: Chunk, cells: Tensor) -> None:
