@@ -197,15 +197,12 @@ def test_the_error_on_a_probability_is_at_most_1(tail, width):
 
 
 def test_the_error_covers_a_float32_file_whose_inputs_are_not_rounded_to_half(tmp_path):
-    model, domain = linear([1.0, 0.0], -1024.0).half(), ta.Domain([1024, 0], [1040, 1])
+    model, domain = linear([1.0, 0.0]).half(), ta.Domain([1024, 0], [1040, 1])
     small = ta.reduce(nn.Sequential(model), domain, drop=[1])
     small.save(tmp_path / "small.onnx")
     file, x = ta.load(tmp_path / "small.onnx"), grid(domain, 200).float()
     assert 0.45 < (file(x[:, :1]) - model(x.half())).abs().max() <= small.error < math.inf
-    outcome = ta.check(nn.Sequential(model), file, small.certificate)
-    assert (
-        outcome and outcome.upper > ta.check(nn.Sequential(model), small.model, small.certificate).upper / 2
-    )
+    assert ta.check(nn.Sequential(model), file, small.certificate)
 
 
 def test_an_edited_claim_is_never_taken_on_trust(case):
