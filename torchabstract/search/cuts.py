@@ -158,9 +158,11 @@ class Cuts(Pack):
 
 
 class Ball(NamedTuple):
+    number: int
     span: slice
     radius: Tensor
     aim: Tensor
+    extent: Tensor  # about how far the rows vary over the lane's box, if `narrow` has found out
     binds: Pair  # whether it does each copy, in each lane
 
     def length(self, values: Table[Tensor]) -> Tensor:
@@ -175,6 +177,9 @@ class Cutting:
 
     def __init__(self, cuts: Cuts, parts: Pair, filled: Tensor) -> None:
         self.cuts, self.parts, self.filled, self.inputs = cuts, parts, filled, slice(0, cuts.n)
+        self._idle, self._extent = table(Pair, cuts.balls), table(Tensor, cuts.balls)
+        for k in rows(slice(0, cuts.balls)):
+            self._idle[k], self._extent[k] = 0.0, math.inf
 
     def present(self) -> Iterator[None]:
         """A loop that runs once if the domain has any cuts."""
@@ -189,7 +194,9 @@ class Cutting:
         for k in sequence(0, cuts.balls):
             first, second = (part == cuts.owner[k] for part in self.parts)
             span = slice(cuts.starts[k], cuts.starts[k + 1])
-            yield Ball(span, cuts.radius[k], cuts.aim[k], Pair(first, second & ~self.filled))
+            idle = self._idle[k]
+            binds = Pair(first & (idle.first == 0), second & (idle.second == 0) & ~self.filled)
+            yield Ball(k, span, cuts.radius[k], cuts.aim[k], self._extent[k], binds)
 
     def _support(self, ball: Ball, weights: Table[Tensor]) -> Tensor:
         """A bound on ν·C·x over a ball, and on the rounding in Cᵀν and in what is left of a form."""
@@ -203,7 +210,6 @@ class Cutting:
         for ball in self.balls():
             for k in rows(ball.span):
                 mean, apart = multipliers[k]
-                apart = where(ball.binds.first & ball.binds.second, apart, 0.0)
                 weights[k] = Pair(*map(where, ball.binds, (mean + apart, mean - apart), (0.0, 0.0)))
 
     def sharpen(self, cost: Table[Pair], multipliers: Table[Pair]) -> Tensor:
@@ -243,7 +249,10 @@ class Cutting:
         return best.value
 
     def narrow(self, box: Table[Hexagon]) -> None:
-        """An input can rise above its lower end only by a row's room, divided by its weight there."""
+        """An input can rise above its lower end only by a row's room, divided by its weight there.
+
+        A ball that holds the whole box stops binding, as any multiplier on it would only add to the bound.
+        """
         cuts, play = self.cuts, self.table(Hexagon, per_input=True)
         middles, radii = self.table(Pair, per_input=True), self.table(Pair, per_input=True)
         centre, spread = self.table(Pair), self.table(Pair)
@@ -256,8 +265,10 @@ class Cutting:
             multiply(cuts.matrix, middles, centre)
             multiply(cuts.matrix, radii, spread, absolute=True)
             for ball in self.balls():
+                self._extent[ball.number] = maximum(ball.length(spread.first), ball.length(spread.second))
                 for copy, binds in zip(Pair._fields, ball.binds, strict=True):
-                    self._find_play(ball, binds, *(getattr(own, copy) for own in (centre, spread, play)))
+                    own = [getattr(values, copy) for values in (centre, spread, play)]
+                    getattr(self._idle, copy)[ball.number] = self._find_play(ball, binds, *own).double()
             for i in rows(self.inputs):
                 for copy in Pair._fields:
                     x, (fall, rise) = getattr(box, copy)[i], getattr(play, copy)[i]
@@ -267,15 +278,19 @@ class Cutting:
 
     def _find_play(
         self, ball: Ball, binds: Tensor, centre: Table[Tensor], spread: Table[Tensor], play: Table[Interval]
-    ) -> None:
-        """Lower `play`: how far each input can lie below its upper end, and above its lower end."""
-        cuts, nearest = self.cuts, Variable()
+    ) -> Tensor:
+        """Lower `play`: how far each input can lie below its upper end, and above its lower end.
+
+        Returns whether the ball holds the whole box.
+        """
+        cuts, nearest, farthest = self.cuts, Variable(), Variable()
 
         def span(k: Any) -> Interval:
             return Interval.around(centre[k] - cuts.middle[k], spread[k] + cuts.gamma * cuts.size[k])
 
         for k in rows(ball.span):
             nearest.add(span(k).nearest(0.0) * span(k).nearest(0.0))
+            farthest.add(span(k).magnitude * span(k).magnitude)
         left = ball.radius * ball.radius * (1 + cuts.gamma) - nearest.value * (1 - cuts.gamma)
         for k in sequence(ball.span.start, ball.span.stop):
             t, weights = span(k), record(Tensor, cuts.matrix, constant(k))
@@ -286,3 +301,4 @@ class Cutting:
                 rooms = where(weight > 0, down, up), where(weight > 0, up, down)
                 found = (where(binds & (weight != 0), room / weight.abs(), math.inf) for room in rooms)
                 play[i] = Interval(*map(minimum, play[i], found))
+        return farthest.value < ball.radius * ball.radius

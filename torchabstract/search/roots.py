@@ -99,12 +99,12 @@ def root_box(
     Its second copy also covers all their fill values.
     """
     box = _over_the_box(workers, chain, domain.box, questions, budget if domain.is_box else budget.share(0.3))
-    if domain.is_box or len(domain.parts) > MOST_PARTS:
+    if domain.is_box or budget.spent or len(domain.parts) > MOST_PARTS:
         return box
     ranges = torch.stack([_over_all_points(workers, chain, part, box, budget)[:2] for part in domain.parts])
     for copy in range(2 if all(question.fill is None for question in questions) else 1):
         box[2 * copy], box[2 * copy + 1] = ranges[:, 0].amin(0), ranges[:, 1].amax(0)
-    if len(questions) == 1 and questions[0].fill is not None and domain.is_cut:
+    if len(questions) == 1 and questions[0].fill is not None and domain.is_cut and not budget.spent:
         region = Region.of(domain, questions, torch.float64, workers.device, inward=False)
         box = substituted(workers, chain, region, box, 0, budget)
     return box

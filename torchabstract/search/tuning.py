@@ -19,7 +19,7 @@ class DualTuning(Pack):
     momentum: float = 0.33
     damping: float = 2.0  # the weight of the smoothed curvature
     input_rate: float = 0.007
-    cut_rate: float = 80.0  # of the inputs that cuts read, beside the others'
+    cut_rate: float = 40.0  # of the inputs that cuts read, beside the others'
     cut_middle: float = 0.2  # the share of that for the middle of a varied input
     cut_step: float = 0.1  # and for its step
     cut_extrapolation: float = 0.9

@@ -176,6 +176,8 @@ class Relaxation:
             for _ in only_if(step < steps):
                 caution = fineness / (tuning.rate * (decay * progress).exp())
                 self._forward(sharp, caution, 1 / (constant(step, self.dtype) + 1))
+        for _ in self.pairs.cutting.present():
+            self._splitting.finish()
         self._assess(sharpness * tuning.cooling)
 
     def _start_inputs(self, rate: Tensor) -> None:

@@ -38,6 +38,9 @@ from ..region import Pairs
 ITERATIONS = 5
 """The most conjugate gradient steps of a solve. One is enough until the box has been split."""
 
+SMALL = 0.5
+"""A box is small beside a ball if its rows vary by less than this."""
+
 TOLERANCE = 1e-3
 """Of a solve, as a share of the box's size in the rows."""
 
@@ -91,11 +94,11 @@ class Splitting:
         self._box, self._form = cutting.table(Hexagon, per_input=True), cutting.table(Tensor, per_input=True)
         self._t, self._pressure, self._weights = (cutting.table(Pair) for _ in range(3))
         self._miss, self._eased, self._way, self._answer = (cutting.table(Pair) for _ in range(4))
-        self._shrunk, self._stiffness, self._resumed = (Variable() for _ in range(3))
+        self._shrunk, self._stiffness, self._resumed, self._bound = (Variable() for _ in range(4))
 
     def moves(self, row: Index) -> Tensor:
-        """Whether some cut reads an input. The others are left to the caller."""
-        return self.cutting.cuts.metric[row] > 0
+        """Whether some cut reads an input, in a lane that a ball binds. The others are left to the caller."""
+        return (self.cutting.cuts.metric[row] > 0) & (self._bound.value > 0)
 
     def overwrite(self, point: Table[Pair], row: Index, beyond: Tensor | float = 0.0) -> None:
         """Put an input of `point` where this has moved it, and a share of the last move beyond."""
@@ -122,6 +125,8 @@ class Splitting:
         """From a pair near the box, and the multipliers as they are. `varied` scales such inputs' rates."""
         cutting, cuts = self.cutting, self.cutting.cuts
         shares, moving, varying, stiffness = (Variable() for _ in range(4))
+        for ball in cutting.balls():
+            self._bound.raise_to((ball.binds.first | ball.binds.second).double())
         for i in rows(cutting.inputs):
             own, free = box[i].tight(), self._free(i)
             own = Hexagon(own.first, own.second.where(free, own.first), own.delta.scaled(free.double()))
@@ -222,6 +227,18 @@ class Splitting:
                     pressure[k] = t[k] * (1 - kept) / own_rate
                     t[k] = t[k] * kept
 
+    def finish(self) -> None:
+        """Leave the multipliers that give the better bound: ν or, on a ball much larger than the box, ω.
+
+        What they still differ by costs the ball's radius with ν, and the rows' extent over the box with ω.
+        """
+        for ball in self.cutting.balls():
+            for k in rows(ball.span):
+                first, second = map(where, ball.binds, self._pressure[k], (0.0, 0.0))
+                pressure = 0.5 * (first + second), 0.5 * (first - second)
+                both = zip(pressure, self.multipliers[k], strict=True)
+                self.multipliers[k] = Pair(*(where(ball.extent < SMALL, new, old) for new, old in both))
+
     def _solve(self, rate: Tensor) -> None:
         """Change the multipliers so that `point` would meet the rows' own next step."""
         cutting, cuts = self.cutting, self.cutting.cuts
@@ -270,9 +287,10 @@ class Splitting:
         """The preconditioner, from `_miss` to `_eased`. It is exact for the whole box and one input."""
         cuts, stiffness = self.cutting.cuts, self._stiffness.value
         multiply(matrix(cuts.inverse, 0, cuts.count, cuts.count), self._miss, self._eased)
-        for k in rows(cuts.all_rows):
-            by_inverse, plain = self._eased.second[k], self._miss.second[k] / (1 + 0.25 * stiffness)
-            self._eased.second[k] = where(stiffness < 0, by_inverse, plain)
+        for ball in self.cutting.balls():
+            for k in rows(ball.span):
+                by_inverse, plain = self._eased.second[k], self._miss.second[k] / (1 + 0.25 * stiffness)
+                self._eased.second[k] = where((stiffness < 0) & (_copies(ball) > 1), by_inverse, plain)
 
     def _respond(self) -> None:
         """How much of the miss goes with a change of the multipliers by `_way`, into `_answer`."""
