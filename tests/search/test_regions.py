@@ -7,7 +7,7 @@ from torch import nn
 import torchabstract as ta
 from tests.search.oracles import after_rounds
 from tests.search.regions import KINDS, allows, on_grid, random_region
-from tests.soundness.campaign import blind_bound
+from tests.soundness.blind import blind_bound
 from torchabstract import lanes, search
 from torchabstract.budget import Budget
 from torchabstract.capture import lower
