@@ -84,6 +84,7 @@ class Jobs(Pack):
     passes: int  # the first subproblem of a goal needs several, as its scale is unknown
     first_substituted: int
     last_substituted: int
+    most_substituted: int  # in each of those layers
 
 
 def _split(box: Table[Hexagon], count: int, split: Split, upper: Tensor) -> None:
@@ -140,7 +141,9 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
         )
 
     found = Propagation(chain, pairs, box, setting.tracked, with_cuts=jobs.levels == 0)
-    found.run(slice(jobs.first_substituted, jobs.last_substituted + 1), lambda row: row >= 0)
+    found.run(
+        slice(jobs.first_substituted, jobs.last_substituted + 1), lambda row: row >= 0, jobs.most_substituted
+    )
     logits, earlier = box.shifted(chain.logits.start), record(Findings, store.findings, parent)[0]
     within, extent = _on_logits(goal, logits, chain.gamma)
     change = Variable(minimum(setting.changes[jobs.goal[member]], earlier.change, within))

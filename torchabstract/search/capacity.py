@@ -25,6 +25,9 @@ CUT_COST = 3
 SETUP_STEPS = 20
 """All of bounding a subproblem but its dual steps takes about as long as this many of them."""
 
+CALL_COST = 150_000_000
+"""The weights, so counted, that one block gets through in about a tenth of a second."""
+
 _thread_pools = functools.cache(ThreadpoolController)
 
 
@@ -63,13 +66,22 @@ def root_lanes(chain: Chain, workers: Workers) -> int:
     )
 
 
-def substitutions_per_call(chain: Chain, layer: int, cuts: int) -> int:
-    """As many as take about a twentieth of a second."""
-    return max(
-        50_000_000
-        // (int(chain.first_weight[layer]) + ROW_COST * chain.rows + 4 * CUT_COST * cuts * chain.n),
-        1,
-    )
+def steps_per_call(chain: Chain, workers: Workers, members: int) -> int:
+    """The most steps of tuning or hunting that keep a call short, as nothing can interrupt it."""
+    if workers.device.type != "cpu":
+        return 1000
+    return max(CALL_COST // (-(-members // (BLOCK * workers.threads)) * cost(chain)), 8)
+
+
+def substitutions_per_call(chain: Chain, layer: int, cuts: int, layers: int = 1) -> int:
+    """The same for the neurons of each of some layers up to this one. Each costs about two dual steps."""
+    each = int(chain.first_weight[layer]) + ROW_COST * chain.rows + 4 * CUT_COST * cuts * chain.n
+    return max(CALL_COST // (2 * layers * each), 1)
+
+
+def shortest_round(chain: Chain) -> float:
+    """About the seconds that it takes on a CPU. With less time left, a round would overrun the timeout."""
+    return SETUP_STEPS * cost(chain) / (10 * CALL_COST) if chain.bias.device.type == "cpu" else 0.0
 
 
 def pool_bytes(device: torch.device) -> int:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..question import Answer, Status, Stop
+from . import capacity
 from .guess.hunt import Hunter, improvement
 from .problem import Problem
 from .slope_bound import slope_changes
@@ -78,7 +79,7 @@ class Search:
 
     def run(self, progress: Progress | None = None) -> list[Answer]:
         self.bound_by_slopes()
-        self._last_upper = self.tree.upper()
+        self._last_upper, shortest = self.tree.upper(), capacity.shortest_round(self.problem.chain)
         while True:
             cutoff = self.cutoff()
             counts = self.tree.prune(cutoff)
@@ -87,7 +88,7 @@ class Search:
                     progress(int((counts == 0).sum()), len(counts))
             except StopIteration:
                 return self.answers(Status.INTERRUPTED, counts)
-            if not len(self.tree.pool) or self.stop.budget.spent:
+            if not len(self.tree.pool) or self.stop.budget.remaining() <= shortest:
                 return self.answers(
                     Status.INTERRUPTED if self.stop.budget.interrupted else Status.TIMEOUT, counts
                 )

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from . import capacity
 from .bounding import Findings, Jobs, Setting, bound
-from .capacity import SETUP_STEPS
 from .goals import ANCHORED
 from .guess.branch import CANDIDATES, PseudoCosts, Split, farness, input_bonus
 from .pool import Pool
@@ -48,6 +48,7 @@ class Expander:
     ) -> Children:
         """`splits` is (batch, 3, levels), and `cutoff` has a value for each member."""
         problem, pool = self.problem, self.pool
+        steps = min(steps, capacity.steps_per_call(problem.chain, problem.workers, len(entries) * passes))
         goal, child = pool.goal[entries], pool.take_slots(len(entries))
         first = 1 if problem.region.groups.count or (problem.region.cuts.used and not splits.shape[2]) else 2
         last = (problem.chain.depth - (problem.goals.head != ANCHORED)) * substitute
@@ -64,9 +65,10 @@ class Expander:
             passes,
             first,
             last,
+            capacity.substitutions_per_call(problem.chain, problem.chain.depth, 0, problem.chain.depth),
         )
         bound(problem.workers, len(entries), self.setting, pool.store, jobs)
-        self.work += len(entries) * (steps * passes + SETUP_STEPS)
+        self.work += len(entries) * (steps * passes + capacity.SETUP_STEPS)
         return Children(goal, child, Findings(*pool.store.findings[child, :, 0].T), None)
 
     def roots(self, entries: Tensor, cutoff: Tensor) -> Children:

@@ -73,7 +73,7 @@ class Goals(Pack):
         )
         pairing = pairing.repeat_interleave(lines.repeat_interleave(repeats))
         output_rows, logit_rows, scales = (torch.cat(part) for part in zip(*tables, strict=True))
-        weights = output_rows @ head.weight if head else logit_rows
+        weights = _weighed(output_rows, head.weight) if head else logit_rows
         kind = NO_HEAD if not head else SOFTMAX if head.kind == "softmax" else ANCHORED
         exact = not head or (kind == ANCHORED and bool(((weights != 0).sum(1) <= 1).all()))
         gain = 2.0 if head and head.kind == "tanh" else 1.0
@@ -122,11 +122,16 @@ class Goal:
         self.size = size.value
 
 
+def _weighed(outputs: Tensor, weight: Tensor) -> Tensor:
+    """outputs @ weight. Thousands of rows pick one output each."""
+    return (outputs.to_sparse() if len(outputs) > 100 else outputs) @ weight
+
+
 def _objectives(head: Head | None, outputs: Tensor) -> Objectives:
     if not head:
         return Objectives(outputs, outputs, torch.ones_like(outputs[:, 0]))
-    weights = outputs @ head.weight
-    rounding = 8 * UNIT * sum(head.weight.shape) * (outputs.abs() @ head.weight.abs()).sum(1)
+    weights = _weighed(outputs, head.weight)
+    rounding = 8 * UNIT * sum(head.weight.shape) * (outputs.abs() @ head.weight.abs().sum(1))
     classes = weights.shape[1]
     _limit(classes * classes, MAX_ROW_ENTRIES)
     unit = torch.eye(classes, dtype=outputs.dtype, device=outputs.device)

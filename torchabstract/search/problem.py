@@ -43,7 +43,10 @@ class Problem:
         # Whether rounding to the model's dtype makes the proofs' domain noticeably wider than the witnesses'.
         self.coarse = bool((self.steps.width > 1.0001 * self.witness_region.changes().width).any())
         self.tracked = self.region.most if self.region.most <= tuning.most_tracked else 0
-        self.inner, self.samples = inner, samples(inner, network.dtype, 128).to(self.device)
+        self.inner, self.samples = (
+            inner,
+            samples(inner, network.dtype, 128 if len(domain) < 10_000 else 16).to(self.device),
+        )
 
         network = as_sigmoid(network)
         self.goals, whole = Goals.of(network, questions, pairings(self.domain, questions)), Chain.of(network)

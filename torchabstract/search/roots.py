@@ -46,7 +46,9 @@ def _narrow(member: Tensor, chain: Chain, region: Region, job: _Narrowing) -> No
     found = Propagation(chain, Pairs(region, job.question[member]), box, job.tracked, with_cuts=True)
     turn = (member + job.first).double()
     found.run(
-        slice(job.layer, job.layer + 1), lambda row: row - (row / job.stride).floor() * job.stride == turn
+        slice(job.layer, job.layer + 1),
+        lambda row: row - (row / job.stride).floor() * job.stride == turn,
+        chain.rows,
     )
     for i in rows(chain.everything):
         record(Hexagon, job.narrowed, member)[i] = box[i]

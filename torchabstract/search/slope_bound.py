@@ -19,6 +19,7 @@ MOST_UNKNOWNS = 2500
 """Beyond this, one goal's factorisation takes seconds."""
 
 BATCH_ENTRIES = 2_000_000
+PRODUCTS_PER_SECOND = 2e10
 
 RAISES = (1.003, 1.02, 1.1, 1.5, 3.0)
 """Each layer's multipliers are raised over the next one's by these in turn, until the check passes."""
@@ -35,11 +36,14 @@ def slope_changes(problem: Problem, wanted: Tensor, budget: Budget) -> Tensor:
     slopes = problem.slopes()
     if not all(slope.magnitude.isfinite().all() for slope in slopes):
         return changes
-    size = max(BATCH_ENTRIES // (max(unknowns, 1) * (chain.rows - chain.n)), 16 if unknowns < 600 else 2)
+    size = max(BATCH_ENTRIES // (max(unknowns, 1) * (chain.rows - chain.n)), 16 if unknowns < 600 else 1)
+    # A check cannot be interrupted, so none starts that could not end in time.
+    products = unknowns**2 * (chain.rows - chain.n + unknowns) * min(size, int(wanted.sum()))
+    budget = budget.less(products / PRODUCTS_PER_SECOND)
     for goal, steps in _batches(problem, wanted, min(size, 256)):
         if budget.spent:
             break
-        changes[goal] = changes[goal].fmin(_bounds(problem, slopes, goal, steps))
+        changes[goal] = changes[goal].fmin(_bounds(problem, slopes, goal, steps, budget))
     return changes
 
 
@@ -62,7 +66,9 @@ def _batches(problem: Problem, wanted: Tensor, size: int) -> Iterator[tuple[list
     yield from waiting.values()
 
 
-def _bounds(problem: Problem, slopes: list[Interval], goal: list[int], steps: list[Step]) -> Tensor:
+def _bounds(
+    problem: Problem, slopes: list[Interval], goal: list[int], steps: list[Step], budget: Budget
+) -> Tensor:
     goals, network, balls = problem.goals, problem.smaller, steps[0].balls
     objective = goals.logit_rows[goals.objective[goal]]
     columns = problem.region.columns[goals.question[goal], : len(steps[0].centre)]
@@ -82,7 +88,7 @@ def _bounds(problem: Problem, slopes: list[Interval], goal: list[int], steps: li
         found = forms.bound(own, on_step.repeat_interleave(dimensions, 1), on_step, chosen)
         bounds[chosen] = bounds[chosen].minimum(found)
         chosen = chosen[bounds[chosen] > (estimate + estimate.abs() * (factor**2 - 0.99))[chosen]]
-        if not len(chosen):
+        if not len(chosen) or budget.spent:
             break
     return bounds.clamp(min=0) if any(step.scalable for step in steps) else bounds
 

@@ -12,43 +12,49 @@ class DualTuning(Pack):
     A subproblem's distance from the cutoff, shared among its neurons, is the unit.
     """
 
-    rate: float = 3.4  # of the multipliers' steps
-    decay: float = 0.06  # the part of the rate that is left at the last step
-    heat: float = 0.15  # of the smoothing
-    cooling: float = 3.1  # by how much the heat falls
+    rate: float = 4.5  # of the multipliers' steps
+    decay: float = 0.048  # the part of the rate that is left at the last step
+    heat: float = 0.27  # of the smoothing
+    cooling: float = 4.1  # by how much the heat falls
     momentum: float = 0.33
-    damping: float = 2.0  # the weight of the smoothed curvature
-    input_rate: float = 0.007
-    cut_rate: float = 40.0  # of the inputs that cuts read, beside the others'
+    damping: float = 4.3  # the weight of the smoothed curvature
+    input_rate: float = 0.01
+    cut_rate: float = 30.0  # of the inputs that cuts read, beside the others'
     cut_middle: float = 0.2  # the share of that for the middle of a varied input
     cut_step: float = 0.1  # and for its step
     cut_extrapolation: float = 0.9
-    input_growth: float = 1.75  # the input rate rises with this power of the cooling
+    input_growth: float = 1.8  # the input rate rises with this power of the cooling
     extrapolation: float = 1.5
-    least_distance: float = 0.05  # as a share of the bound, for the rates
-    least_heat: float = 0.11  # the same for the heat
-    least_width: float = 0.02  # of an axis, as a share of the neuron's widest
-    worst_share: float = 0.023  # of what a neuron could gain at worst, which breaks ties between splits
+    least_distance: float = 0.14  # as a share of the bound, for the rates
+    least_heat: float = 0.12  # the same for the heat
+    usual_steps: float = 27.0  # a longer run is cooler and slower, by the next two powers of its length
+    long_cooling: float = 0.35
+    long_slowing: float = 1.8
+    usual_inputs: float = 60.0  # more inputs move more slowly, by the next power of their number
+    crowd_slowing: float = 1.0
+    least_width: float = 0.0068  # of an axis, as a share of the neuron's widest
+    worst_share: float = 0.27  # of what a neuron could gain at worst, which counts as slack too
+    worst_reach: float = 0.4  # that gain is capped at this share of the range of δ
 
 
 @dataclass(frozen=True)
 class BranchTuning(Pack):
     """See guess/branch.py."""
 
-    input_bonus: float = 1.6  # an input's split also settles neurons further down the tree
-    bonus_growth: float = 0.15  # it grows with this power of the bound over the cutoff
-    varied_bonus: float = 1.0  # for x or x' of an input that varies
-    binary_bonus: float = 1.0  # for an input that a split fixes
-    curve_share: float = 1.0  # of its slack that the split of a curved neuron removes
-    deep_share: float = 0.7  # of a deep neuron's slack, put down to the inputs by its derivative
-    indirect: float = 0.9  # the power to which the inputs answer for the slack that is left over
-    pull: float = 0.05  # how far an input's cut moves from the middle to the relaxation's maximiser
-    step_share: float = 0.06  # of all slack, put down to the range of a step
+    input_bonus: float = 1.2  # an input's split also settles neurons further down the tree
+    bonus_growth: float = 0.1  # it grows with this power of the bound over the cutoff
+    varied_bonus: float = 1.5  # for x or x' of an input that varies
+    binary_bonus: float = 2.3  # for an input that a split fixes
+    curve_share: float = 0.51  # of its slack that the split of a curved neuron removes
+    deep_share: float = 1.0  # of a deep neuron's slack, put down to the inputs by its derivative
+    indirect: float = 0.92  # the power to which the inputs answer for the slack that is left over
+    pull: float = 0.13  # how far an input's cut moves from the middle to the relaxation's maximiser
+    step_share: float = 0.086  # of all slack, put down to the range of a step
     far: float = 10.0  # beyond this many times the cutoff, only splits of x and x' make headway
-    passed_share: float = 0.5  # of the next layer's slack, put down to a neuron's range
+    passed_share: float = 0.55  # of the next layer's slack, put down to a neuron's range
     few_inputs: int = 40  # up to here, each input's part in deep neurons is worked out
-    trust: float = 0.5  # the power to which a split's measured pay-off enters its score
-    prior_trials: float = 2.4
+    trust: float = 0.53  # the power to which a split's measured pay-off enters its score
+    prior_trials: float = 2.0
     memory: float = 0.9999
 
 
@@ -76,27 +82,27 @@ class Tuning:
     branch: BranchTuning = field(default_factory=BranchTuning)
     hunt: HuntTuning = field(default_factory=HuntTuning)
 
-    input_steps: float = 10  # dual steps after the split of an input
-    neuron_steps: float = 16  # a neuron's split only counts once its multiplier has grown
-    root_steps: float = 16
-    close: float = 0.05  # within this share of the cutoff, precision pays
-    close_steps: float = 1.0  # so the steps grow by this share
-    balance: float = 0.5  # from a split's mean gain at 0 to the geometric mean of its halves at 1
-    spare: float = 0.25  # the share of a batch that extra splits may fill
-    round_cost: float = 1_200_000  # the weights, as `capacity.cost` counts them, in one dual step of a round
-    stuck: float = 0.2  # while more than this share of children improve on nothing, the steps multiply
-    most_effort: float = 12  # up to this factor
-    worthwhile: float = 0.024  # back-substitution runs less often if it narrows the ranges by less
+    input_steps: float = 8.3  # dual steps after the split of an input
+    neuron_steps: float = 22.0  # a neuron's split only counts once its multiplier has grown
+    root_steps: float = 16.0  # in each pass over a goal's first subproblem
+    close: float = 0.026  # within this share of the cutoff, precision pays
+    close_steps: float = 1.6  # so the steps grow by this share
+    balance: float = 0.77  # from a split's mean gain at 0 to the geometric mean of its halves at 1
+    spare: float = 0.27  # the share of a batch that extra splits may fill
+    round_cost: float = 680_000  # the weights, as `capacity.cost` counts them, in one dual step of a round
+    stuck: float = 0.16  # while more than this share of children improve on nothing, the steps multiply
+    most_effort: float = 28.0  # up to this factor
+    worthwhile: float = 0.0026  # back-substitution runs less often if it narrows the ranges by less
     most_tracked: int = 64  # a larger group of inputs gets no linear form of δ
     most_levels: int = 3  # splits at a time, in haste
-    haste: float = 0.6  # once this many batches of subproblems are open, the question is not an easy one
+    haste: float = 0.76  # once this many batches of subproblems are open, the question is not an easy one
 
-    starts: float = 32  # of a question's first hunt
-    first_steps: float = 12
-    most_steps: float = 80
+    starts: float = 16.0  # of a question's first hunt
+    first_steps: float = 24.0
+    most_steps: float = 50.0
     least_patience: float = 0.1  # the tree's work for each unit of hunting, if hunts gain far more than it
-    patience: float = 2.0  # after a hunt that gained something
-    most_patience: float = 40.0  # and after many that did not
+    patience: float = 1.0  # after a hunt that gained something
+    most_patience: float = 75.0  # and after many that did not
 
     sweeps: int = 30  # of the slope bound
 

@@ -71,7 +71,10 @@ class Hunter:
                 kind.masked_fill(drawn, NEAR_OTHER),
             )
             steps *= 2
-        self._seed += 1
+        self._seed, steps = (
+            self._seed + 1,
+            min(steps, capacity.steps_per_call(problem.chain, problem.workers, len(goal))),
+        )
         starts = Starts(
             goal, kind, pairs, lot.new_empty(len(goal), 2, 1), self._seed, steps, 2 * steps * region.discrete
         )

@@ -162,9 +162,13 @@ class Relaxation:
         """Continue from `state`, for a bound of about this size that should fall by `distance`."""
         fast, tuning, count = self.fast, self.tuning, maximum(self._count.value, 1.0)
         fineness = ratio(count, distance + tuning.least_distance * bound, 1.0).to(self.dtype)
-        sharpness = ratio(count, tuning.heat * (distance + tuning.least_heat * bound), 1.0).to(self.dtype)
-        # A long run is for a bound that short ones left stuck, often because the inputs overshot.
-        self._start_inputs(tuning.input_rate * fineness * minimum(32 / constant(steps, self.dtype), 1.0))
+        # A long run is for a bound that short ones left stuck, as they were too hot or the inputs overshot.
+        brevity = minimum(tuning.usual_steps / constant(steps), 1.0).log()
+        heat = tuning.heat * (brevity * tuning.long_cooling).exp()
+        sharpness = ratio(count, heat * (distance + tuning.least_heat * bound), 1.0).to(self.dtype)
+        crowding = maximum(constant(fast.n) / tuning.usual_inputs, 1.0).log()
+        slowing = brevity * tuning.long_slowing - crowding * tuning.crowd_slowing
+        self._start_inputs((tuning.input_rate * slowing.exp()).to(self.dtype) * fineness)
         for i in rows(fast.everything):
             self._moment[i] = self._square[i] = 0.0
         cooling, decay = (constant(factor, self.dtype).log() for factor in (tuning.cooling, tuning.decay))
@@ -289,7 +293,7 @@ class Relaxation:
         for gain, cost, side, chord in zip(own, costs, box.copies, self.chord[row], strict=True):
             cut = Interval.nearest(side, activation.cut(side))
             sag = activation.value(side.low) + chord * (cut - side.low) - activation.value(cut)
-            worst = minimum(maximum(0.0, cost * sag), cost.abs() * box.delta.width)
+            worst = clamp(cost * sag, 0.0, cost.abs() * box.delta.width * self.tuning.worst_reach)
             slack.append(gain * left + self.tuning.worst_share * worst)
         # In a copy that is all but a point, slack is rounding, and would look large beside that width.
         least = 1e-7 * maximum(box.first.width, box.second.width)

@@ -56,13 +56,13 @@ class Propagation:
         self._steps = table(Tensor, tracked * chain.rows)
         self._extent, self._through = table(Tensor, chain.rows), table(Tensor, chain.rows)
 
-    def run(self, substituted: slice, wanted: Callable[[Tensor], Tensor]) -> None:
-        """Narrow the box, with back-substitution in some layers, for the rows whose numbers are wanted."""
+    def run(self, substituted: slice, wanted: Callable[[Tensor], Tensor], most: int) -> None:
+        """Narrow the box. In some layers, substitute back for up to `most` rows with wanted numbers."""
         self._start()
         for layer in self.chain.layers():
             self._weigh(layer)
             for _ in only_if((layer >= substituted.start) & (layer < substituted.stop)):
-                self.substitution.narrow(layer, self.sizes.z, wanted)
+                self.substitution.narrow(layer, self.sizes.z, wanted, most)
             self._activate(layer)
             for _ in only_if(layer + 1 < substituted.stop):
                 self.substitution.draw_lines(layer, self.sizes.z)

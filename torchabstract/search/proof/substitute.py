@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ...activations import Hexagon, Interval, Lines, Pair
+from ...activations import TINY, Hexagon, Interval, Lines, Pair
 from ...lanes import (
     Index,
     Table,
     Variable,
     largest,
+    maximum,
     minimum,
     number,
     only_if,
@@ -61,16 +62,16 @@ class Substitution:
                     slope, slope_gap, level + slope * chain.bias[i], level_gap + slope_gap * chain.bias[i]
                 )
 
-    def narrow(self, layer: int, sizes: Table[Tensor], wanted: Callable[[Tensor], Tensor]) -> None:
-        """Each lane takes the wanted logits and bending neurons of a layer, one at a time."""
+    def narrow(self, layer: int, sizes: Table[Tensor], wanted: Callable[[Tensor], Tensor], most: int) -> None:
+        """Each lane takes up to `most` wanted logits and bending neurons of a layer, the widest first."""
         chain, count = self.chain, Variable()
         always = (layer == chain.depth) | (self._cut & (layer == 1))
         for activation, i in chain.neurons(layer):
             first, second = self.box[i].copies
             waits = (activation.bends(first) | activation.bends(second) | always) & wanted(number(i))
-            self._waiting[i] = waits.double()
+            self._waiting[i] = where(waits, maximum(TINY, first.width + second.width), 0.0)
             count.add(waits.double())
-        for _ in sequence(0, largest(count.value)):
+        for _ in sequence(0, largest(minimum(count.value, most))):
             row, waited = take_largest(self._waiting, chain.span(layer))
             old, bias = self.box.at(row), record(Tensor, chain.bias, row)[0]
             first, second, delta = self._bounds(layer, row)
@@ -85,7 +86,7 @@ class Substitution:
             self.shrunk.add(
                 1 - ratio(new.first.width + new.second.width, old.first.width + old.second.width, 1.0)
             )
-            self.tried.add(where(waited > 0, waited, 0.0))
+            self.tried.add((waited > 0).double())
 
     def _form(self, fields: tuple[int | None, ...], row: Index) -> Pair:
         """On x and x', made of two of the Forms."""
