@@ -28,13 +28,13 @@ class DualTuning(Pack):
     least_distance: float = 0.14  # as a share of the bound, for the rates
     least_heat: float = 0.12  # the same for the heat
     usual_steps: float = 27.0  # a longer run is cooler and slower, by the next two powers of its length
-    long_cooling: float = 0.35
-    long_slowing: float = 1.8
+    long_cooling: float = 0.9
+    long_slowing: float = 1.0
     usual_inputs: float = 60.0  # more inputs move more slowly, by the next power of their number
-    crowd_slowing: float = 1.0
+    crowd_slowing: float = 1.2
     least_width: float = 0.0068  # of an axis, as a share of the neuron's widest
-    worst_share: float = 0.27  # of what a neuron could gain at worst, which counts as slack too
-    worst_reach: float = 0.4  # that gain is capped at this share of the range of δ
+    worst_share: float = 0.22  # of what a neuron could gain at worst, which counts as slack too
+    worst_reach: float = 0.65  # that gain is capped at this share of the range of δ
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class BranchTuning(Pack):
     pull: float = 0.13  # how far an input's cut moves from the middle to the relaxation's maximiser
     step_share: float = 0.086  # of all slack, put down to the range of a step
     far: float = 10.0  # beyond this many times the cutoff, only splits of x and x' make headway
-    passed_share: float = 0.55  # of the next layer's slack, put down to a neuron's range
+    passed_share: float = 0.43  # of the next layer's slack, put down to a neuron's range
     few_inputs: int = 40  # up to here, each input's part in deep neurons is worked out
     trust: float = 0.53  # the power to which a split's measured pay-off enters its score
     prior_trials: float = 2.0
@@ -82,23 +82,23 @@ class Tuning:
     branch: BranchTuning = field(default_factory=BranchTuning)
     hunt: HuntTuning = field(default_factory=HuntTuning)
 
-    input_steps: float = 8.3  # dual steps after the split of an input
-    neuron_steps: float = 22.0  # a neuron's split only counts once its multiplier has grown
+    input_steps: float = 9.8  # dual steps after the split of an input
+    neuron_steps: float = 19.0  # a neuron's split only counts once its multiplier has grown
     root_steps: float = 16.0  # in each pass over a goal's first subproblem
-    close: float = 0.026  # within this share of the cutoff, precision pays
+    close: float = 0.056  # within this share of the cutoff, precision pays
     close_steps: float = 1.6  # so the steps grow by this share
     balance: float = 0.77  # from a split's mean gain at 0 to the geometric mean of its halves at 1
     spare: float = 0.27  # the share of a batch that extra splits may fill
     round_cost: float = 680_000  # the weights, as `capacity.cost` counts them, in one dual step of a round
     stuck: float = 0.16  # while more than this share of children improve on nothing, the steps multiply
-    most_effort: float = 28.0  # up to this factor
-    worthwhile: float = 0.0026  # back-substitution runs less often if it narrows the ranges by less
+    most_effort: float = 20.0  # up to this factor
+    worthwhile: float = 0.01  # back-substitution runs less often if it narrows the ranges by less
     most_tracked: int = 64  # a larger group of inputs gets no linear form of δ
     most_levels: int = 3  # splits at a time, in haste
     haste: float = 0.76  # once this many batches of subproblems are open, the question is not an easy one
 
-    starts: float = 16.0  # of a question's first hunt
-    first_steps: float = 24.0
+    starts: float = 23.0  # of a question's first hunt
+    first_steps: float = 13.0
     most_steps: float = 50.0
     least_patience: float = 0.1  # the tree's work for each unit of hunting, if hunts gain far more than it
     patience: float = 1.0  # after a hunt that gained something
