@@ -81,7 +81,7 @@ def _prove(member, chain, region, stop, multipliers, cutoff, boxes, clipped, bou
         box[i], beta[i] = record(Hexagon, boxes, member)[i], record(Pair, multipliers, member)[i]
     pairs = Pairs(region, member * 0)
     found = Propagation(chain, pairs, box, region.most, with_cuts=False)
-    found.run(slice(1, stop), lambda row: row >= 0)
+    found.run(slice(1, stop), lambda row: row >= 0, chain.rows)
     for layer in chain.layers():
         for activation, i in chain.neurons(layer):
             chord[i] = Pair(*map(activation.chord, box[i].copies))

@@ -52,10 +52,10 @@ def test_the_memory_cap_ends_it_with_the_interval_so_far(reached, monkeypatch):
 def test_broken_multipliers_prove_nothing_false(reached, poison, monkeypatch):
     certify = bounding.certify
 
-    def poisoned(found, cost, chord, multipliers):
+    def poisoned(found, cost, chord, multipliers, on_cuts):
         for i in lanes.rows(found.chain.everything):
             multipliers.first[i] = multipliers.first[i] + poison
-        return certify(found, cost, chord, multipliers)
+        return certify(found, cost, chord, multipliers, on_cuts)
 
     monkeypatch.setattr(bounding, "certify", poisoned)
     with lanes.interpreted():

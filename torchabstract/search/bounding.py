@@ -193,5 +193,7 @@ def _blame_the_head(relaxation: Relaxation, goal: Goal, result: Tensor, change: 
     steepness = maximum(0.0, ratio(result, change))
     for i in rows(relaxation.fast.everything):
         slack[i] = Pair(slack.first[i] * steepness, slack.second[i] * steepness)
+    for i in rows(relaxation.fast.inputs):  # so that all scores are in the output's units
+        relaxation.cost[i] = Pair(*(cost * steepness for cost in relaxation.cost[i]))
     for i in rows(goal.logits):
         slack.shifted(logits.start)[i] = goal.row[i].abs() * excess * 0.5

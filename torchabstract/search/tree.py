@@ -135,7 +135,7 @@ class Tree:
     def shrink(self) -> None:
         """After the device has run out of memory: halve the batch, and at last give up all subproblems."""
         if self._largest_round > 2:
-            self._largest_round //= 2
+            self._largest_round = max(self._largest_round // 2, 2)
             self.batch = self.expander.batch = min(self.batch, self._largest_round)
             return
         self.starved[self._questions()] = True

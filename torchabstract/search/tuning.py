@@ -41,10 +41,10 @@ class DualTuning(Pack):
 class BranchTuning(Pack):
     """See guess/branch.py."""
 
-    input_bonus: float = 1.2  # an input's split also settles neurons further down the tree
+    input_bonus: float = 1.7  # an input's split also settles neurons further down the tree
     bonus_growth: float = 0.1  # it grows with this power of the bound over the cutoff
     varied_bonus: float = 1.5  # for x or x' of an input that varies
-    binary_bonus: float = 2.3  # for an input that a split fixes
+    binary_bonus: float = 1.6  # for an input that a split fixes
     curve_share: float = 0.51  # of its slack that the split of a curved neuron removes
     deep_share: float = 1.0  # of a deep neuron's slack, put down to the inputs by its derivative
     indirect: float = 0.92  # the power to which the inputs answer for the slack that is left over
