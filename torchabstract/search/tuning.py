@@ -19,7 +19,7 @@ class DualTuning(Pack):
     momentum: float = 0.33
     damping: float = 4.3  # the weight of the smoothed curvature
     input_rate: float = 0.01
-    cut_rate: float = 30.0  # of the inputs that cuts read, beside the others'
+    cut_rate: float = 20.0  # of the inputs that cuts read, beside the others'
     cut_middle: float = 0.2  # the share of that for the middle of a varied input
     cut_step: float = 0.1  # and for its step
     cut_extrapolation: float = 0.9

@@ -123,8 +123,10 @@ class Witnesses:
         if not (value > least[goals.question[goal]]).any():
             return
         best = self._winners(value, goal, least)
-        self._estimate[goals.question[goal[best]]] = value[best]
         self.record(pairs[best if slot is None else slot[best], :, : problem.chain.n], goal[best])
+        # A pair that fell short of its estimate, or outside the region, must not bar lesser ones.
+        question = goals.question[goal[best]]
+        self._estimate[question] = value[best].minimum(self.lower[question] + 1e-4 * value[best].abs())
 
     def follow(self, children: "Children", states: Tensor) -> None:
         """Offer the maximisers of some relaxations, and remember one as a start for the next hunt."""
