@@ -21,7 +21,7 @@ from .points import Outputs, evaluate, most_change
 from .regions import Regions
 from .searching import answer_by_pieces, answer_by_search
 from .verdicts import Judge
-from .witnesses import Witnesses
+from .witnesses import RowWitnesses
 
 _QUESTIONS = 1024
 """In one call of the engine, for each worker."""
@@ -77,7 +77,7 @@ class Auditor:
             study, regions.domain, self._cutters, engine=needs_engine(regions, groups)
         )
         self.judge = Judge(study, rule, self.allowances) if rule else None
-        self.witnesses = Witnesses(regions.rows.to(study.network.dtype), groups, regions.moving)
+        self.witnesses = RowWitnesses(regions.rows.to(study.network.dtype), groups, regions.moving)
         self.beyond = regions.beyond(study.network.dtype)
         self.lower = regions.rows.new_zeros(len(regions.rows), len(groups))
         self.upper = torch.full_like(self.lower, torch.inf)

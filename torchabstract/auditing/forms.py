@@ -16,7 +16,7 @@ from ..activations import KINK, Curve, Interval, activation_of, kind_of
 from ..network import TINY, UNIT, Layer, Network
 
 
-class Forms(NamedTuple):
+class AffineForms(NamedTuple):
     centre: Tensor  # (boxes, width)
     terms: Tensor  # (boxes, symbols, width)
     error: Tensor  # (boxes, width): float64's rounding
@@ -28,11 +28,11 @@ class Forms(NamedTuple):
         size = self.centre.abs() + later + sizes[:, :first].sum(1)
         return later + _gamma(self.terms.shape[1]) * size
 
-    def weighted(self, rows: Tensor) -> "Forms":
+    def weighted(self, rows: Tensor) -> "AffineForms":
         """Weighted sums of the values. `rows` has shape (count, width), or (boxes, count, width)."""
         error = self.error + _gamma(rows.shape[-1]) * (self.centre.abs() + self.reach())
         centre, error = self.centre[:, None] @ rows.mT, error[:, None] @ rows.abs().mT
-        return Forms(centre[:, 0], self.terms @ rows.mT, error[:, 0] + TINY)
+        return AffineForms(centre[:, 0], self.terms @ rows.mT, error[:, 0] + TINY)
 
 
 def _gamma(terms: int) -> float:
@@ -73,7 +73,7 @@ def size_of(layers: Sequence[Layer], varied: int) -> tuple[int, int]:
 
 def enclose(
     layers: Sequence[Layer], low: Tensor, high: Tensor, varied: Sequence[int]
-) -> tuple[Forms, list[Interval]]:
+) -> tuple[AffineForms, list[Interval]]:
     """The outputs over boxes (boxes, n), and bounds on each layer's pre-activations.
 
     Symbol i is the place of input varied[i] in its range. No other may vary. A form may overflow to NaN.
@@ -87,7 +87,7 @@ def enclose(
         weight, gamma = layer.weight.T, _gamma(layer.weight.shape[1])
         terms = torch.cat([terms @ weight, slack[:, fresh, None] * weight[fresh]], 1)
         error = (error + gamma * size) @ weight.abs() + gamma * layer.bias.abs() + TINY
-        forms = Forms(layer.pre(centre), terms, error)
+        forms = AffineForms(layer.pre(centre), terms, error)
         reach = forms.reach()
         finite = (forms.centre + reach).isfinite()
         z = Interval.around(forms.centre.where(finite, 0.0), reach.where(finite, torch.inf))

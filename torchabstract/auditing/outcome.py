@@ -14,11 +14,11 @@ from ..network import Network
 from ..report.findings import position_among
 from ..report.names import Names
 from .decisions import Rule
-from .witnesses import Witnesses
+from .witnesses import RowWitnesses
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Outcome:
+class AuditContent:
     inputs: tuple[str, ...]  # the studied inputs and groups, one for each column of the tensors below
     columns: tuple[tuple[int, ...], ...]  # their positions in the model
     lower: Tensor  # (rows, inputs), float64: reached by the witness
@@ -39,7 +39,7 @@ class Outcome:
     names: Names
     notes: tuple[str, ...]
     network: Network
-    witnesses: Witnesses
+    witnesses: RowWitnesses
 
     def __len__(self) -> int:
         return len(self.lower)

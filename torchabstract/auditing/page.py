@@ -10,7 +10,7 @@ from ..report.charts import rows_height
 from ..report.page import picture, render
 from . import wording
 from .decisions import Threshold
-from .outcome import Outcome
+from .outcome import AuditContent
 from .pictures import draw_shares, draw_spread
 from .summary import Summary, ranked
 from .tables import summary_table, verdicts_of
@@ -20,7 +20,7 @@ _WORST = 5  # rows of each input that is charted
 _OUTPUTS = 10  # below a witness
 
 
-def as_page(audit: Outcome, summaries: list[Summary], title: str | None) -> str:
+def as_page(audit: AuditContent, summaries: list[Summary], title: str | None) -> str:
     worst = {
         item.name: [_case(audit, row, item.name) for row in audit.worst(item.name, _WORST)]
         for item in ranked(summaries)[:_CHARTED]
@@ -28,11 +28,11 @@ def as_page(audit: Outcome, summaries: list[Summary], title: str | None) -> str:
     return render("audit.html", title=title, worst=worst, **_overview(audit, summaries))
 
 
-def as_fragment(audit: Outcome, summaries: list[Summary]) -> str:
+def as_fragment(audit: AuditContent, summaries: list[Summary]) -> str:
     return render("audit_notebook.html", most=_CHARTED, **_overview(audit, summaries))
 
 
-def _overview(audit: Outcome, summaries: list[Summary]) -> dict[str, Any]:
+def _overview(audit: AuditContent, summaries: list[Summary]) -> dict[str, Any]:
     shown = ranked(summaries)[:_CHARTED]
     charts = {"The spread of each input's impact over the rows": partial(draw_spread, audit, shown)}
     if audit.rule:
@@ -48,7 +48,7 @@ def _overview(audit: Outcome, summaries: list[Summary]) -> dict[str, Any]:
     }
 
 
-def _case(audit: Outcome, row: int, name: str) -> dict[str, Any]:
+def _case(audit: AuditContent, row: int, name: str) -> dict[str, Any]:
     column, pair = audit.column_of(name), audit.witness(row, name)
     values = audit.network(torch.stack(pair).double())
     weights = torch.eye(values.shape[1], dtype=values.dtype, device="cpu")[:_OUTPUTS]

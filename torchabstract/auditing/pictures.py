@@ -7,7 +7,7 @@ import numpy as np
 from ..report.charts import ACCENT, LITERAL, POSSIBLE, REACHED, finish, name_rows, new_figure, rows_height
 from ..text import shortened
 from . import wording
-from .outcome import Outcome
+from .outcome import AuditContent
 from .summary import Summary
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _UNDECIDED = "#9ca3af"
 
 
-def as_figure(audit: Outcome, summaries: list[Summary]) -> "Figure":
+def as_figure(audit: AuditContent, summaries: list[Summary]) -> "Figure":
     figure = new_figure(11 if audit.rule else 6.5, max(3.0, rows_height(len(summaries))))
     panels = figure.subfigures(1, 2 if audit.rule else 1, squeeze=False)[0]
     if audit.rule:
@@ -41,7 +41,7 @@ def draw_shares(summaries: list[Summary], axes: "Axes") -> None:
     finish(axes, legend=True)
 
 
-def draw_spread(audit: Outcome, summaries: list[Summary], axes: "Axes") -> None:
+def draw_spread(audit: AuditContent, summaries: list[Summary], axes: "Axes") -> None:
     """Each span runs from a quantile of the lower bounds to one of the upper bounds."""
     places = range(len(summaries))
     ends = [end[1.0] for item in summaries for end in (item.lower, item.upper)]

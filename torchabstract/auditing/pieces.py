@@ -20,7 +20,7 @@ from ..precision import round_down, round_up
 from ..question import Stop
 from .chunk import Chunk, where
 from .decisions import Rule
-from .forms import Forms, enclose, size_of, spelled_out
+from .forms import AffineForms, enclose, size_of, spelled_out
 from .points import evaluate, least_change
 
 FIRST_PIECES, MOST_PIECES = 8, 64
@@ -34,7 +34,7 @@ _STALLED = 0.85
 """A piece is halved no further if it has kept this share of its parent's slack."""
 
 
-class Findings(NamedTuple):
+class Narrowed(NamedTuple):
     """For each cell of a chunk."""
 
     lower: Tensor
@@ -83,9 +83,9 @@ class Cutter:
             work, self.terms = size_of(self.layers, len(self.varied))
             self.applies = work <= _MOST_WORK and self.terms <= _MOST_TERMS
 
-    def narrow(self, chunk: Chunk, stop: Stop) -> Findings:
+    def narrow(self, chunk: Chunk, stop: Stop) -> Narrowed:
         """Work on the cells that are `pieces_open`, all of them coarsely first, while the budget lasts."""
-        found = Findings(
+        found = Narrowed(
             torch.zeros_like(chunk.lower),
             chunk.upper.clone(),
             chunk.pairs.clone(),
@@ -128,7 +128,7 @@ class Cutter:
         boxes[..., self.columns] = ends.to(dtype).double()
         return boxes.flatten(0, 1)
 
-    def _enclosed(self, boxes: Tensor) -> Iterator[tuple[Forms, list[Interval]]]:
+    def _enclosed(self, boxes: Tensor) -> Iterator[tuple[AffineForms, list[Interval]]]:
         for part in boxes.to(self.study.network.device).split(max(_TERMS_AT_ONCE // self.terms, 1)):
             yield enclose(self.layers, part[:, 0], part[:, 1], self.varied)
 
@@ -169,7 +169,7 @@ class Cutter:
         return _Pieces(ends, centre, terms.where(~lost[..., None], 0.0), slope, slack, clearance, points)
 
     def _review(
-        self, chunk: Chunk, found: Findings, cells: Tensor, pieces: _Pieces, stop: Stop
+        self, chunk: Chunk, found: Narrowed, cells: Tensor, pieces: _Pieces, stop: Stop
     ) -> tuple[Tensor, Tensor, _Pieces]:
         """Record what the pieces show. Returns the cells to go on with, their two worst pieces, and all."""
         study, count = self.study, pieces.final.shape[1]

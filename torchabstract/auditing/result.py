@@ -12,7 +12,7 @@ from ..reading import FilePath
 from ..report.page import written
 from ..text import csv_text, json_text
 from . import page, pictures, tables
-from .outcome import Outcome
+from .outcome import AuditContent
 from .summary import Gate, Summary, checked_confidence, gate, ranked, summarize
 from .wording import CONFIDENCE
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Audit(Outcome):
+class Audit(AuditContent):
     """For each row and studied input: lower ≤ impact ≤ upper in exact arithmetic, a witness and a verdict.
 
     `stable` proves that no pair in the row's region gets two decisions, as the model really runs. `flips` has

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..arguments import amount
 from ..errors import ArgumentError
 from ..testers.shares import share_of
-from .outcome import Outcome
+from .outcome import AuditContent
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95, 1.0)
 
@@ -69,7 +69,7 @@ def checked_confidence(confidence: float) -> float:
     return float(confidence)
 
 
-def summarize(audit: Outcome, confidence: float) -> list[Summary]:
+def summarize(audit: AuditContent, confidence: float) -> list[Summary]:
     verdicts = (audit.stable, audit.flips, audit.undecided) if audit.rule else ()
     return [
         Summary(
@@ -92,7 +92,7 @@ def _quantiles(values: Tensor) -> dict[float, float]:
     return {share: float(ordered[math.ceil(share * len(values)) - 1]) for share in QUANTILES}
 
 
-def gate(audit: Outcome, max_share: float, confidence: float | None) -> Gate:
+def gate(audit: AuditContent, max_share: float, confidence: float | None) -> Gate:
     if (max_share := amount("max_share", max_share)) > 1:
         raise ArgumentError(f"max_share is {max_share!r}; give a share of the rows, such as 0.02 for 2%")
     if audit.rule is None:

@@ -10,7 +10,7 @@ from ..report.cases import values_of
 from ..text import down, finite_or_none, printable, table, up
 from . import wording
 from .decisions import Threshold
-from .outcome import Outcome
+from .outcome import AuditContent
 from .summary import Summary, ranked
 
 FORMAT = "torchabstract.audit"
@@ -19,7 +19,7 @@ VERSION = 1
 _ROWS_AT_ONCE = 4096
 
 
-def summary_table(audit: Outcome, summaries: list[Summary]) -> tuple[list[str], list[list[str]]]:
+def summary_table(audit: AuditContent, summaries: list[Summary]) -> tuple[list[str], list[list[str]]]:
     """A header, and a line for each input."""
     verdicts = ["stable", "flips", "undecided", "population"] if audit.rule else []
     lines = [
@@ -34,7 +34,7 @@ def summary_table(audit: Outcome, summaries: list[Summary]) -> tuple[list[str], 
     return ["input", *verdicts, "median impact", "largest impact"], lines
 
 
-def as_text(audit: Outcome, summaries: list[Summary]) -> str:
+def as_text(audit: AuditContent, summaries: list[Summary]) -> str:
     header, lines = summary_table(audit, summaries)
     text = [
         f"How far each input can move {wording.named(audit, audit.output)}, on {len(audit):,} rows "
@@ -53,16 +53,16 @@ def as_text(audit: Outcome, summaries: list[Summary]) -> str:
     return "\n".join(text + [f"Note: {printable(note)}" for note in wording.remarks(audit)])
 
 
-def verdicts_of(audit: Outcome, rows: Any, column: int) -> list[str]:
+def verdicts_of(audit: AuditContent, rows: Any, column: int) -> list[str]:
     codes = audit.stable[rows, column].int() - audit.flips[rows, column].int()
     return [("undecided", "stable", "flips")[code] for code in codes.tolist()]
 
 
-def cell_header(audit: Outcome) -> list[str]:
+def cell_header(audit: AuditContent) -> list[str]:
     return ["row", "input", "lower", "upper", *(["verdict"] if audit.rule else []), "a", "b", "outside"]
 
 
-def cells(audit: Outcome) -> Iterator[tuple[Any, ...]]:
+def cells(audit: AuditContent) -> Iterator[tuple[Any, ...]]:
     """A line for each input and row. `a` and `b` are the studied input's values in the witness."""
     for column, (name, columns) in enumerate(zip(audit.inputs, audit.columns, strict=True)):
         for rows in torch.arange(len(audit), device="cpu").split(_ROWS_AT_ONCE):
@@ -79,7 +79,7 @@ def cells(audit: Outcome) -> Iterator[tuple[Any, ...]]:
             )
 
 
-def as_dict(audit: Outcome, summaries: list[Summary]) -> dict[str, Any]:
+def as_dict(audit: AuditContent, summaries: list[Summary]) -> dict[str, Any]:
     rule = audit.rule
     decision: Any = rule and "largest"
     if isinstance(rule, Threshold):
@@ -107,7 +107,7 @@ def as_dict(audit: Outcome, summaries: list[Summary]) -> dict[str, Any]:
     }
 
 
-def _input(audit: Outcome, column: int, summary: Summary) -> dict[str, Any]:
+def _input(audit: AuditContent, column: int, summary: Summary) -> dict[str, Any]:
     name = summary.name
     return {
         "name": name,

@@ -16,7 +16,7 @@ MOST_IN_MEMORY = 256 * 2**20
 """Bytes. More witnesses than that go to a temporary file."""
 
 
-class Witnesses:
+class RowWitnesses:
     """Each is the row twice, until it is replaced."""
 
     def __init__(self, rows: Tensor, groups: Sequence[Sequence[int]], moving: Sequence[int]) -> None:

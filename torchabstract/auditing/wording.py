@@ -8,24 +8,24 @@ from ..messages import listing
 from ..report.wording import output_name
 from ..text import plain
 from .decisions import Threshold
-from .outcome import Outcome
+from .outcome import AuditContent
 
 CONFIDENCE = 0.95
 """Of the intervals in tables and pages."""
 
 
-def named(audit: Outcome, output: int | tuple[float, ...] | None) -> str:
+def named(audit: AuditContent, output: int | tuple[float, ...] | None) -> str:
     return output_name(output, audit.logits, audit.names.outputs, audit.network.n_outputs)
 
 
-def weighted(audit: Outcome, weights: Tensor) -> str:
+def weighted(audit: AuditContent, weights: Tensor) -> str:
     """The name of a row of weights on the outputs."""
     if weights.tolist() == [1.0]:
         return named(audit, None)
     return named(audit, tuple(weights.tolist()))
 
 
-def decision(audit: Outcome) -> str:
+def decision(audit: AuditContent) -> str:
     """To follow "the decision is"."""
     if not isinstance(audit.rule, Threshold):
         return "which output is the largest"
@@ -34,14 +34,14 @@ def decision(audit: Outcome) -> str:
     return f"whether {subject} exceeds {plain(audit.rule.level)}"
 
 
-def decided(audit: Outcome, parts: list[int]) -> str:
+def decided(audit: AuditContent, parts: list[int]) -> str:
     """One point's decision."""
     if isinstance(audit.rule, Threshold):
         return ", ".join("above" if part else "not above" for part in parts)
     return named(audit, parts[0])
 
 
-def others(audit: Outcome) -> str:
+def others(audit: AuditContent) -> str:
     """What the inputs that are not studied do."""
     shares = audit.radius[~audit.domain.integer].unique().tolist()
     if not any(shares):
@@ -67,7 +67,7 @@ def interval(low: float, high: float) -> str:
     return f"{percent(low, -1)} to {percent(high, 1)}"
 
 
-def remarks(audit: Outcome) -> list[str]:
+def remarks(audit: AuditContent) -> list[str]:
     """Everything that qualifies the result."""
     found = list(audit.notes)
     if outside := int(audit.outside.sum()):

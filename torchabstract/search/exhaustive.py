@@ -18,7 +18,7 @@ OPERATIONS_PER_SECOND = 4e9
 """A cautious rate for one core, counted as in `worthwhile`."""
 
 
-class Choice(NamedTuple):
+class Axis(NamedTuple):
     """An input, or a one-hot group, and the values that it takes."""
 
     columns: list[int]
@@ -80,7 +80,7 @@ def solve(
     ], sharp
 
 
-def _axes(domain: Domain) -> list[Choice]:
+def _axes(domain: Domain) -> list[Axis]:
     lower, upper, axes = domain.lower.tolist(), domain.upper.tolist(), []
     for group in domain.one_hot.values():
         columns = list(group.columns)
@@ -88,13 +88,13 @@ def _axes(domain: Domain) -> list[Choice]:
         allowed = [
             x for x in choices if all(lower[i] <= v <= upper[i] for i, v in zip(columns, x, strict=True))
         ]
-        axes.append(Choice(columns, allowed))
+        axes.append(Axis(columns, allowed))
     for i in sorted(set(range(len(domain))).difference(*(axis.columns for axis in axes))):
-        axes.append(Choice([i], [[lower[i] + k] for k in range(int(upper[i] - lower[i]) + 1)]))
+        axes.append(Axis([i], [[lower[i] + k] for k in range(int(upper[i] - lower[i]) + 1)]))
     return axes
 
 
-def _values(network: Network, axes: list[Choice], outputs: Tensor) -> Tensor:
+def _values(network: Network, axes: list[Axis], outputs: Tensor) -> Tensor:
     """(rows, points): the outputs on the whole grid, the last axis running fastest."""
     first, widest = network.layers[0], max(len(layer.bias) for layer in network.layers)
     # The first layer is a sum of one term for each axis: a block of the grid plus an offset for each block.
@@ -116,7 +116,7 @@ def _values(network: Network, axes: list[Choice], outputs: Tensor) -> Tensor:
 
 
 def _answer(
-    network: Network, axes: list[Choice], question: Question, outputs: Tensor, table: Tensor
+    network: Network, axes: list[Axis], question: Question, outputs: Tensor, table: Tensor
 ) -> tuple[float, list[list[float]], Tensor]:
     """The question's value as computed, a pair that reaches it, and the output row with its sign."""
     moves = [axis.columns[0] in question.columns for axis in axes]
@@ -131,7 +131,7 @@ def _answer(
     if question.fill is None:
         pinned, changes = [], highest - lowest
     else:
-        pinned = [Choice(list(question.columns), [question.fill.tolist()])]
+        pinned = [Axis(list(question.columns), [question.fill.tolist()])]
         filled = _values(network, pinned + kept, outputs).flatten()
         changes = highest - filled if question.signed else torch.cat([highest - filled, filled - lowest])
     best = int(changes.argmax())
@@ -143,11 +143,11 @@ def _answer(
     return float(changes[best]), [x, other], -outputs[row] if falls else outputs[row]
 
 
-def _count(axes: list[Choice]) -> int:
+def _count(axes: list[Axis]) -> int:
     return math.prod(len(axis.values) for axis in axes)
 
 
-def _point(axes: list[Choice], position: int) -> list[float]:
+def _point(axes: list[Axis], position: int) -> list[float]:
     point: dict[int, float] = {}
     for columns, values in reversed(axes):
         position, index = divmod(position, len(values))

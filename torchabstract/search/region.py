@@ -283,7 +283,7 @@ class Pairs:
             point.second[i] = where(self.pinned(i), self.box.second.low[i], point.second[i])
 
 
-class Step(NamedTuple):
+class StepBalls(NamedTuple):
     """On a question's columns, x − x' = centre + axes·v. Each stretch of v lies in a unit ball.
 
     That need only hold up to a few roundings of the entries. If `scalable`, it may be scaled down to zero
@@ -296,7 +296,7 @@ class Step(NamedTuple):
     scalable: bool = False
 
 
-def enclosed_steps(domain: Domain, question: Question, changes: Interval) -> list[Step]:
+def enclosed_steps(domain: Domain, question: Question, changes: Interval) -> list[StepBalls]:
     """Those of which any may be the best. `changes` is the question's line of `Region.changes`."""
     ellipsoid = domain.ellipsoid
     inside = [column for column in question.columns if column in ellipsoid.columns] if ellipsoid else []
@@ -323,11 +323,11 @@ def _enclosed_step(
     changes: Interval,
     domain: Domain,
     oval: tuple[list[int], Tensor, Tensor] | None = None,
-) -> Step:
+) -> StepBalls:
     """`oval` gives some columns, and the centre and axes of an ellipsoid that holds their steps."""
     count = len(question.columns)
     if question.ordered:
-        return Step(changes.high[:1], changes.high.new_empty(1, 0), (), scalable=True)
+        return StepBalls(changes.high[:1], changes.high.new_empty(1, 0), (), scalable=True)
     changes = Interval(changes.low[:count], changes.high[:count])
     centre, radius, place = (
         changes.middle,
@@ -350,7 +350,7 @@ def _enclosed_step(
     for own, block in blocks:
         axes[own, filled : filled + block.shape[1]] = block
         filled += block.shape[1]
-    return Step(centre, axes, tuple(block.shape[1] for _, block in blocks))
+    return StepBalls(centre, axes, tuple(block.shape[1] for _, block in blocks))
 
 
 def covering(domain: Domain, questions: Sequence[Question]) -> tuple[Domain, Sequence[Question]]:

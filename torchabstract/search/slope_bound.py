@@ -13,7 +13,7 @@ from ..budget import Budget
 from .guess.sweeps import Sweeps, sweep
 from .problem import Problem
 from .proof.slopes import SlopeForms
-from .region import Step, enclosed_steps
+from .region import StepBalls, enclosed_steps
 
 MOST_UNKNOWNS = 2500
 """Beyond this, one goal's factorisation takes seconds."""
@@ -47,10 +47,10 @@ def slope_changes(problem: Problem, wanted: Tensor, budget: Budget) -> Tensor:
     return changes
 
 
-def _batches(problem: Problem, wanted: Tensor, size: int) -> Iterator[tuple[list[int], list[Step]]]:
+def _batches(problem: Problem, wanted: Tensor, size: int) -> Iterator[tuple[list[int], list[StepBalls]]]:
     """Of goals whose steps have the same shape."""
-    waiting: dict[tuple[int, ...], tuple[list[int], list[Step]]] = defaultdict(lambda: ([], []))
-    enclosing, last = list[Step](), -1
+    waiting: dict[tuple[int, ...], tuple[list[int], list[StepBalls]]] = defaultdict(lambda: ([], []))
+    enclosing, last = list[StepBalls](), -1
     for goal, question in zip(
         wanted.nonzero()[:, 0].tolist(), problem.goals.question[wanted].tolist(), strict=True
     ):
@@ -67,7 +67,7 @@ def _batches(problem: Problem, wanted: Tensor, size: int) -> Iterator[tuple[list
 
 
 def _bounds(
-    problem: Problem, slopes: list[Interval], goal: list[int], steps: list[Step], budget: Budget
+    problem: Problem, slopes: list[Interval], goal: list[int], steps: list[StepBalls], budget: Budget
 ) -> Tensor:
     goals, network, balls = problem.goals, problem.smaller, steps[0].balls
     objective = goals.logit_rows[goals.objective[goal]]
