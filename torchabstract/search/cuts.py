@@ -133,7 +133,9 @@ class Cuts(Pack):
 
         return cls(
             weights.flatten().to(device),
-            *map(column, (middle, size, radius)),
+            column(middle),
+            column(size),
+            column(radius),
             np.array([0, *accumulate(lengths)], np.int64),
             np.array([number for number, _ in owned], np.int64),
             len(balls),

@@ -38,11 +38,8 @@ def settle(pairs: Pairs, point: Table[Pair]) -> Tensor:
     beyond = Variable()
     for _ in only_if(pairs.region.union != 0):
         for i in rows(pairs.inputs):
-            beyond.add(
-                sum(
-                    (side.nearest(x) - x).abs() for side, x in zip(pairs.box[i].copies, point[i], strict=True)
-                )
-            )
+            for side, x in zip(pairs.box[i].copies, point[i], strict=True):
+                beyond.add((side.nearest(x) - x).abs())
     return (inside.value > 0) & (beyond.value == 0)
 
 

@@ -122,8 +122,8 @@ class Substitution:
             below.add(x.support(Pair(form.fall, form.other_rise)))
         for _ in only_if(self._cut):
             pairs = ((0, None), (1, None), (None, 2), (None, 3), (0, 3), (1, 2))
-            for total, level, own in zip((*totals, above, below), levels, pairs, strict=True):
-                found = self.pairs.most(partial(self._form, own), self.box)
+            for total, level, fields in zip((*totals, above, below), levels, pairs, strict=True):
+                found = self.pairs.most(partial(self._form, fields), self.box)
                 total.set(minimum(total.value, level + found))
         ends = (fall, rise), (other_fall, other_rise), (below, above)
         return Hexagon(*(Interval(-low.value, high.value) for low, high in ends))
