@@ -41,10 +41,11 @@ class DualTuning(Pack):
 class BranchTuning(Pack):
     """See guess/branch.py."""
 
-    input_bonus: float = 1.7  # an input's split also settles neurons further down the tree
+    input_bonus: float = 1.25  # an input's split also settles neurons further down the tree
     bonus_growth: float = 0.1  # it grows with this power of the bound over the cutoff
     varied_bonus: float = 1.5  # for x or x' of an input that varies
-    binary_bonus: float = 1.6  # for an input that a split fixes
+    integer_bonus: float = 1.7
+    binary_bonus: float = 2.0  # for an input that a split fixes
     curve_share: float = 0.51  # of its slack that the split of a curved neuron removes
     deep_share: float = 1.0  # of a deep neuron's slack, put down to the inputs by its derivative
     indirect: float = 0.92  # the power to which the inputs answer for the slack that is left over
@@ -91,7 +92,7 @@ class Tuning:
     spare: float = 0.27  # the share of a batch that extra splits may fill
     round_cost: float = 680_000  # the weights, as `capacity.cost` counts them, in one dual step of a round
     stuck: float = 0.16  # while more than this share of children improve on nothing, the steps multiply
-    most_effort: float = 20.0  # up to this factor
+    most_effort: float = 10.0  # up to this factor
     worthwhile: float = 0.01  # back-substitution runs less often if it narrows the ranges by less
     most_tracked: int = 64  # a larger group of inputs gets no linear form of δ
     most_levels: int = 3  # splits at a time, in haste

@@ -12,6 +12,7 @@ from ...lanes import (
     Table,
     Variable,
     clamp,
+    constant,
     maximum,
     minimum,
     number,
@@ -130,9 +131,8 @@ class Scores:
                 cut = where(whole, minimum(cut.floor(), x.high - 1) + 0.5, cut)
                 cut = where(allowed[side] & (x.width > precision * exact.magnitude), cut, x.low)
                 # Where no neuron has slack, what is left is integrality.
-                promise = where(
-                    whole & (x.width == 1), promises[side] * self.tuning.binary_bonus, promises[side]
-                )
+                bonus = where(x.width == 1, self.tuning.binary_bonus, constant(self.tuning.integer_bonus))
+                promise = where(whole, promises[side] * bonus, promises[side])
                 self._offer(side, i, x, cut, promise + weight * box[side].width)
 
     def score_neurons(self, held: bool) -> None:
