@@ -106,18 +106,20 @@ def _outward(z: Interval, dtype: torch.dtype) -> Interval:
     return Interval(where(low == 0, low, low - 2 * info.tiny), where(high == 0, high, high + 2 * info.tiny))
 
 
-def _on_logits(goal: Goal, logits: Table[Hexagon], gamma: float) -> tuple[Tensor, Interval]:
-    """From a box alone, a bound on the objective a − a', and the extent of an anchored goal."""
-    change, highest, lowest = Variable(TINY), Variable(), Variable()
+def _on_logits(goal: Goal, logits: Table[Hexagon], gamma: float) -> tuple[Interval, Interval]:
+    """From a box alone, the range of the objective a − a', and the extent of an anchored goal."""
+    rise, fall, highest, lowest = Variable(TINY), Variable(TINY), Variable(), Variable()
     for i in rows(goal.logits):
         z, weight = logits[i], goal.row[i]
-        change.add(z.delta.support(weight) + gamma * weight.abs() * z.delta.magnitude)
+        margin = gamma * weight.abs() * z.delta.magnitude
+        rise.add(z.delta.support(weight) + margin)
+        fall.add(z.delta.support(-weight) + margin)
         highest.add(z.first.support(weight))
         lowest.add(-z.second.support(-weight))
     extent = Interval(
         where(goal.anchored, lowest.value, -math.inf), where(goal.anchored, highest.value, math.inf)
     )
-    return change.value, extent
+    return Interval(-fall.value, rise.value), extent
 
 
 @kernel
@@ -146,7 +148,7 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
     )
     logits, earlier = box.shifted(chain.logits.start), record(Findings, store.findings, parent)[0]
     within, extent = _on_logits(goal, logits, chain.gamma)
-    change = Variable(minimum(setting.changes[jobs.goal[member]], earlier.change, within))
+    change = Variable(minimum(setting.changes[jobs.goal[member]], earlier.change, within.high))
     needed, linear = goal.squash.change_needed(cutoff), Variable()
 
     relaxation, cost = Relaxation(fast, pairs, box, state, on_cuts, setting.dual), table(Pair, chain.rows)
@@ -159,9 +161,8 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
         relaxation.tune(distance, change.value.abs(), jobs.steps)
         linear.set(certify(found, cost, relaxation.chord, state, on_cuts))
         change.set(minimum(change.value, linear.value))
-    result = where(
-        found.overlap.value > 0, -math.inf, minimum(earlier.bound, goal.squash.value(change.value, extent))
-    )
+    empty = (found.overlap.value > 0) | (change.value < within.low)  # the second, after splits of a logit
+    result = where(empty, -math.inf, minimum(earlier.bound, goal.squash.value(change.value, extent)))
 
     clip(found, cost, linear.value - needed)
     for _ in only_if(goal.anchored):
@@ -196,4 +197,6 @@ def _blame_the_head(relaxation: Relaxation, goal: Goal, result: Tensor, change: 
     for i in rows(relaxation.fast.inputs):  # so that all scores are in the output's units
         relaxation.cost[i] = Pair(*(cost * steepness for cost in relaxation.cost[i]))
     for i in rows(goal.logits):
-        slack.shifted(logits.start)[i] = goal.row[i].abs() * excess * 0.5
+        first, second = (z.width for z in relaxation.box.shifted(logits.start)[i].copies)
+        share = goal.row[i].abs() * ratio(excess, first + second)
+        slack.shifted(logits.start)[i] = Pair(share * first, share * second)
