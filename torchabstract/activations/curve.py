@@ -14,7 +14,7 @@ from .intervals import TINY, UNIT, Hexagon, Interval, Pair
 from .profile import ERROR, Derivatives, Outline, Profile
 from .support import Term, peak_error, peaks, station, support
 
-ALONG, ACROSS = 8, 2
+ALONG, ACROSS = 6, 2
 """The cells of the grid of `vertices`."""
 
 Landmark = tuple[float, tuple[Tensor | float, ...]]

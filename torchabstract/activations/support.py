@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from torch import Tensor
 
-from ..lanes import Variable, constant, if_any, maximum, minimum, only_if, sequence, where
+from ..lanes import Variable, constant, if_any, largest, maximum, minimum, only_if, sequence, where
 from .intervals import UNIT, Hexagon, Interval, Pair
 from .profile import ERROR, Derivatives, Profile
 
 if TYPE_CHECKING:
     from .curve import Curve
 
-CELLS = 12
+FEWEST_CELLS, CELLS_PER_ZONE, CELLS = 2, 3, 12
 """Along an edge."""
 
 HALVINGS = 11
@@ -128,10 +128,12 @@ def _along_edge(
     start = pair.second.nearest(pair.first.low - shift)
     span = Interval(start, maximum(start, pair.second.nearest(pair.first.high - shift)))
     zone = curve.outline(span).zone + shift.abs() * 0.5
+    cells_wanted = (span.width / zone * CELLS_PER_ZONE).ceil()
+    count = largest(maximum(FEWEST_CELLS, minimum(CELLS, cells_wanted)))
     places, found = (Variable(), Variable()), [[Variable() for _ in Derivatives._fields] for _ in range(2)]
     height = Variable()
-    for step in sequence(0, CELLS + 1):
-        other = where(step == CELLS, span.high, station(span, shift * -0.5, zone, constant(step) / CELLS))
+    for step in sequence(0, count + 1):
+        other = where(step == count, span.high, station(span, shift * -0.5, zone, constant(step) / count))
         other = where(step == 0, span.low, other)
         new_places = pair.first.nearest(other + shift), other
         new = [curve.derivatives(z) for z in new_places]

@@ -151,7 +151,10 @@ class Relaxation:
     def _vertices(self, activation: Activation, row: Index) -> tuple[list[Vertex], Vertex | None]:
         if isinstance(activation, Kink):
             return activation.vertices(self.box[row]), None
-        return [self._grid(place)[row] for place in range(GRID)], self._origin[row]
+        # The second copy is the same across the grid, and reading it once keeps more of that in the cache.
+        stations = [self._grid(place)[row] for place in range(0, GRID, ACROSS + 1)]
+        grids = [(self._grid(place), stations[place // (ACROSS + 1)]) for place in range(GRID)]
+        return [own._replace(z=grid.z[row], h=grid.h[row]) for grid, own in grids], self._origin[row]
 
     def _maximiser(self, activation: Activation, row: Index, sharpness: Tensor) -> tuple[Vertex, Axes]:
         vertices, origin = self._vertices(activation, row)
