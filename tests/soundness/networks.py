@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import torch
 
@@ -75,7 +76,8 @@ def _keep_defined(rng, layer, low, high):
 
 def random_network(rng, box, kind, *, alone=False):
     """It is defined up to a width beyond the box. Unless `alone`, other activations are mixed in."""
-    generator, width = torch.Generator().manual_seed(rng.getrandbits(31)), box.upper - box.lower
+    generator = torch.Generator().manual_seed(rng.getrandbits(31))
+    width = box.upper - box.lower + 1e-6 * box.size  # a fixed input moves when it is cast
     h, low, high = box.sample(64, generator), box.lower - width, box.upper + width
     ranges = rng.choice([ORDINARY, ORDINARY + DIPS, DIPS, ORDINARY + DIPS + EXTREME, EXTREME])
     kinds, layers = (
@@ -85,8 +87,10 @@ def random_network(rng, box, kind, *, alone=False):
     for _ in range(rng.choice([1, 2, 2, 2, 3])):
         layer = _placed(rng, generator, h, sorted(rng.choices(kinds, k=rng.randint(1, 4))), ranges)
         _keep_defined(rng, layer, low, high)
-        h, (low, high) = activated(layer, layer.pre(h)), layer.post_interval(*layer.pre_interval(low, high))
-        layers.append(layer)
+        z = layer.pre_interval(low, high)
+        h, (low, high) = activated(layer, layer.pre(h)), layer.post_interval(*z)
+        # As in a lowered model, a power or a logarithm comes with limits on its argument.
+        layers.append(replace(layer, limits=torch.stack(z)) if layer.known.low.isfinite().any() else layer)
     squash = rng.choice([None] * 6 + ["sigmoid", "tanh", "softmax", "softmax"])
     logits = rng.choice([2, 3, 17] if squash == "softmax" else [1, 1, 2])
     last = _placed(rng, generator, h, [KINK] * logits, [(0, 1), (0, 1), (0, 1e-4), (6, 3), (0, 30)])

@@ -1,10 +1,11 @@
 import random
 from collections import Counter
+from itertools import islice
 
 import pytest
 import torch
 
-from tests.lanes.backends import both_backends, recompiled
+from tests.lanes.backends import recompiled
 from tests.soundness.campaign import check, network_faults
 from tests.soundness.networks import random_case
 from torchabstract import lanes, search
@@ -51,21 +52,17 @@ def test_a_planted_error_is_caught(plant, monkeypatch):
         assert any(_caught(lambda seed=seed: check(seed, rounds=5)) for seed in range(0, 300, 5))
 
 
-def _caught_in(name, rounds=5):
-    """Whether networks of one curve show a violation."""
-    for seed in range(60):
-        case = random_case(seed, kind_of(name))
-        if _caught(
-            lambda case=case, seed=seed: network_faults(*case, random.Random(seed), rounds, Counter())
-        ):
-            return True
-    return False
+def _caught_in(name, seed):
+    """Whether a network of one curve shows a violation."""
+    return _caught(
+        lambda: network_faults(*random_case(seed, kind_of(name)), random.Random(seed), 5, Counter())
+    )
 
 
 def test_a_planted_error_in_the_slope_bound_is_caught(monkeypatch):
     bound = SlopeForms.bound
     monkeypatch.setattr(SlopeForms, "bound", lambda *parts: 0.98 * bound(*parts))
-    assert _caught_in("elu")
+    assert any(_caught_in("elu", seed) for seed in range(60))
 
 
 class TestPlantedCurves:
@@ -100,16 +97,14 @@ class TestPlantedCurves:
             patch.setattr(Problem, "_working_dtype", lambda _: torch.float64)
             yield
 
-    @both_backends
     @pytest.mark.parametrize(
         "name", ["tanh", "gelu", "silu", "mish"], ids=["support", "lines", "slopes", "turn"]
     )
-    def test_an_error_in_a_curve_is_caught(self, name, backend):
-        with backend():
-            assert _caught_in(name)
+    def test_an_error_in_a_curve_is_caught(self, name):
+        seeds = (seed for seed in range(60) if _caught_in(name, seed))
+        caught = list(islice(seeds, 3))
+        with lanes.interpreted():  # which is slow, so it starts with those
+            assert any(_caught_in(name, seed) for seed in caught)
 
     def test_the_other_curves_stay_sound(self):
-        for seed in range(5):
-            assert not list(
-                network_faults(*random_case(seed, kind_of("sigmoid")), random.Random(seed), 5, Counter())
-            )
+        assert not any(_caught_in("sigmoid", seed) for seed in range(5))
