@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import torch
 
-from tests.search.oracles import after_rounds, all_rows, by_torch, values_of
+from tests.search.oracles import after_rounds, all_rows, by_torch, precise_value, values_of
 from torchabstract import search
 from torchabstract.budget import Budget
 from torchabstract.question import Stop
@@ -51,16 +51,17 @@ def lost_pairs(finished, pairs):
             pairs if question.signed else torch.cat([pairs, pairs.flip(1)]),
         )
     pool, values = tree.pool, values_of(by_torch(network), question, pairs)
-    noise = (
-        1e-14
-        * (by_torch(network)(pairs).abs().amax((1, 2)) + bool(network.head))
-        * question.outputs.abs().sum()
-    )
     first, second = torch.cat(all_rows(network, pairs), 2).unbind(1)
     rows, boxes = torch.stack([first, second, first - second], 1), pool.store.box[pool.slot].double()
-    bounds, lost = pool.bound.minimum(tree.ceiling[pool.goal]), 0
-    for own, value in zip(rows, values - noise, strict=True):
-        if value > tree.settled[0]:
-            kept = boxes[bounds >= value]
-            lost += not ((kept[:, ::2] <= own) & (own <= kept[:, 1::2])).flatten(1).all(1).any()
-    return lost
+    bounds = pool.bound.minimum(tree.ceiling[pool.goal])
+
+    def lost(own, value):
+        kept = boxes[bounds >= value]
+        inside = ((kept[:, ::2] <= own) & (own <= kept[:, 1::2])).flatten(1).all(1)
+        return bool(value > tree.settled[0] and not inside.any())
+
+    # A value in float64 may be a little too high, so a loss is confirmed with the precise one.
+    return sum(
+        lost(own, value) and lost(own, math.nextafter(precise_value(network, question, pair), -math.inf))
+        for pair, own, value in zip(pairs, rows, values, strict=True)
+    )
