@@ -93,6 +93,7 @@ class Tuning:
     round_cost: float = 680_000  # the weights, as `capacity.cost` counts them, in one dual step of a round
     stuck: float = 0.16  # while more than this share of children improve on nothing, the steps multiply
     most_effort: float = 10.0  # up to this factor
+    most_held_effort: float = 30.0  # under a sigmoid, where a split logit needs a large multiplier
     worthwhile: float = 0.01  # back-substitution runs less often if it narrows the ranges by less
     most_tracked: int = 64  # a larger group of inputs gets no linear form of δ
     most_levels: int = 3  # splits at a time, in haste
