@@ -6,7 +6,7 @@ On a CPU the function runs once on symbols, and LLVM compiles what it did. docs/
 """
 
 from .arithmetic import clamp, maximum, minimum, ratio, where
-from .kernel import Pack, Workers, interpreted, kernel, prepare
+from .kernel import Pack, interpreted, kernel, prepare
 from .language import (
     Index,
     Table,
@@ -26,6 +26,7 @@ from .language import (
     table,
     take_largest,
 )
+from .workers import Workers
 
 __all__ = [
     "Index",

@@ -1,7 +1,6 @@
-"""Calling a kernel: choosing the backend, passing the arguments and sharing the lanes among threads."""
+"""Calling a kernel: choosing the backend and passing the arguments."""
 
 import array
-import ctypes
 import dataclasses
 import functools
 import hashlib
@@ -9,7 +8,6 @@ import struct
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
@@ -25,13 +23,11 @@ from .eager import Eager
 from .language import BACKEND
 from .memory import Array, Memory, lane_numbers
 from .symbols import CODE, Code, Symbol
-from .tracing import CACHE_LINE, Tracer
+from .tracing import Tracer
+from .workers import INTERPRETED, SIGNATURE, Workers
 
 P = ParamSpec("P")
-_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
-_INTERPRETED = ContextVar("interpreted", default=False)
 _COMPILING = threading.RLock()
-_local = threading.local()
 
 
 class Pack:
@@ -89,7 +85,7 @@ def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
 
 def interpreted() -> Any:
     """A context in which the CPU runs kernels as a GPU does."""
-    return _setting(_INTERPRETED, True)
+    return _setting(INTERPRETED, True)
 
 
 def _trace(function: Callable[..., None], arguments: tuple[Any, ...]) -> str:
@@ -121,50 +117,6 @@ def _trace(function: Callable[..., None], arguments: tuple[Any, ...]) -> str:
     return "\n".join(code.definitions.values())
 
 
-def _run(function: Any, words: "array.array[int]") -> None:
-    """Each thread keeps its working memory between calls."""
-    address, size, _ = getattr(_local, "span", (0, 0, None))
-    if (needed := function(words.buffer_info()[0], address, size)) > size:
-        memory = np.empty(needed + CACHE_LINE, np.uint8)
-        address = -(-memory.ctypes.data // CACHE_LINE) * CACHE_LINE
-        _local.span = address, needed, memory  # in one step, so that Ctrl-C leaves no address of freed memory
-        function(words.buffer_info()[0], address, needed)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Workers:
-    """Where kernels run: a device and, on the CPU, a number of threads. Use it as a context."""
-
-    device: torch.device
-    threads: int = 1
-
-    @functools.cached_property
-    def _pool(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self.threads - 1)
-
-    @property
-    def compiled(self) -> bool:
-        return self.device.type == "cpu" and not _INTERPRETED.get()
-
-    def share(self, work: Callable[[], None], most: int) -> None:
-        """Run work on up to `most` threads at once."""
-        others = [self._pool.submit(work) for _ in range(min(self.threads, most) - 1)]
-        try:
-            work()
-        finally:
-            wait([other for other in others if not other.cancel()])
-        for other in others:
-            if not other.cancelled():
-                other.result()
-
-    def __enter__(self) -> "Workers":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if "_pool" in vars(self):
-            self._pool.shutdown()
-
-
 class kernel(Generic[P]):
     """Makes `f(member, ...)` callable as `f(workers, batch, ...)`, which runs it for each member."""
 
@@ -177,7 +129,7 @@ class kernel(Generic[P]):
             if types not in self.loaded:
                 name = f"{self.function.__name__}-{hashlib.sha256(types.encode()).hexdigest()[:12]}"
                 address, engine = machine.load(name, lambda: _trace(self.function, arguments))
-                self.loaded[types] = _SIGNATURE(address), engine
+                self.loaded[types] = SIGNATURE(address), engine
         return self.loaded[types][0]
 
     def __call__(self, workers: Workers, batch: int, /, *arguments: P.args, **_: P.kwargs) -> None:
@@ -187,10 +139,7 @@ class kernel(Generic[P]):
             return
         passed, types = _words(arguments)
         function, words = self._machine_code(types, arguments), array.array("q", [0, batch, *passed])
-        if workers.threads == 1:
-            _run(function, words)
-        else:
-            workers.share(lambda: _run(function, words), -(-batch // machine.lanes()))
+        workers.run(function, words, -(-batch // machine.lanes()))
 
 
 @functools.cache

@@ -13,6 +13,9 @@ from .tuning import TUNING, Tuning
 BLOCK = 16
 """The most lanes that compiled code takes at once."""
 
+BLOCKS_PER_THREAD = 8
+"""More threads make a round larger only up to this, as a large round wastes work on a small tree."""
+
 BYTES_PER_ROW = 2000
 """Working memory in torch for one input or neuron of one subproblem, generously."""
 
@@ -54,7 +57,8 @@ def batch_size(chain: Chain, workers: Workers, tuning: Tuning = TUNING, cuts: in
     """The subproblems in a round: whole blocks for each thread, or what a tenth of a card holds."""
     if workers.device.type == "cpu":
         step = cost(chain) + CUT_COST * cuts * (chain.n + cuts)
-        return BLOCK * min(max(int(tuning.round_cost / (BLOCK * step)), 1), 32) * workers.threads
+        blocks = min(max(int(tuning.round_cost / (BLOCK * step)), 1), 32)
+        return BLOCK * max(blocks, min(blocks, BLOCKS_PER_THREAD) * workers.threads)
     return min(max(_free(workers.device) // (10 * BYTES_PER_ROW * (chain.rows + cuts)), 2), 1 << 16)
 
 

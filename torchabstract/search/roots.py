@@ -129,6 +129,6 @@ def _over_the_box(
 
 
 def _over_all_points(workers: Workers, chain: Chain, domain: Domain, box: Tensor, budget: Budget) -> Tensor:
-    everything = Question(tuple(range(chain.n)) * 2, chain.bias)
+    everything = Question(tuple(range(chain.n)) * 2, chain.bias)  # twice, as one column alone implies x ≥ x'
     region = Region.of(domain.without_steps(), [everything], torch.float64, workers.device, inward=False)
     return substituted(workers, chain, region, box, 0, budget)

@@ -44,7 +44,7 @@ class BranchTuning(Pack):
     input_bonus: float = 1.25  # an input's split also settles neurons further down the tree
     bonus_growth: float = 0.1  # it grows with this power of the bound over the cutoff
     varied_bonus: float = 1.5  # for x or x' of an input that varies
-    integer_bonus: float = 1.7
+    integer_bonus: float = 1.7  # for a whole-numbered input
     binary_bonus: float = 2.0  # for an input that a split fixes
     curve_share: float = 0.51  # of its slack that the split of a curved neuron removes
     deep_share: float = 1.0  # of a deep neuron's slack, put down to the inputs by its derivative
