@@ -148,7 +148,8 @@ def prepare(rehearse: Callable[[], None]) -> None:
     with _COMPILING:
         if machine.stored("complete") is None:
             print(
-                f"torchabstract: compiling for this processor, once, into {machine.folder()}", file=sys.stderr
+                f"torchabstract: compiling for this processor; the cache is {machine.folder()}",
+                file=sys.stderr,
             )
             rehearse()
             machine.store("complete", b"")

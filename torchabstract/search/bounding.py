@@ -4,13 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from ..activations import TINY, Hexagon, Interval, Pair
+from ..activations import Hexagon, Pair
 from ..lanes import (
     Pack,
-    Table,
     Variable,
     kernel,
     maximum,
@@ -29,6 +27,7 @@ from .guess.branch import Scores, Split, farness, input_bonus
 from .guess.estimate import bound_at, estimate
 from .guess.multipliers import Relaxation
 from .guess.settle import settle
+from .proof.boxes import on_logits, outward, split
 from .proof.dual import certify, clip
 from .proof.propagate import Propagation
 from .region import Pairs, Region
@@ -87,39 +86,26 @@ class Jobs(Pack):
     most_substituted: int  # in each of those layers
 
 
-def _split(box: Table[Hexagon], count: int, split: Split, upper: Tensor) -> None:
-    """Both halves keep the cut, so together they cover the box wherever it lies."""
-    side = (split.place / count).floor()
-    row = split.place - side * count
-    for position, ranges in enumerate((box.first, box.second, box.delta)):
-        old = ranges.at(row)
-        half = Interval(where(upper, split.cut, old.low), where(upper, old.high, split.cut))
-        ranges.put(row, old.meet(half).where(side == position, old))
+class Subproblem:
+    """Inside a kernel, a working copy of each lane's slot."""
 
+    def __init__(self, setting: Setting, pairs: Pairs, store: Store, slot: Tensor) -> None:
+        self.setting, self.store, chain = setting, store, setting.chain
+        self.box, self.state = table(Hexagon, chain.rows), table(Pair, chain.rows, setting.fast.dtype)
+        self.on_cuts = pairs.cutting.table(Pair)
+        for i in rows(chain.everything):
+            self.box[i] = record(Hexagon, store.box, slot)[i]
+            self.state[i] = record(Pair, store.state, slot)[i]
+        for k in rows(setting.region.cuts.all_rows):
+            self.on_cuts[k] = record(Pair, store.cuts, slot)[k]
 
-def _outward(z: Interval, dtype: torch.dtype) -> Interval:
-    """Wide enough to hold z after it is rounded to dtype. An end of exactly zero stays."""
-    if dtype == torch.float64:
-        return z
-    info = torch.finfo(dtype)
-    low, high = z.outward(info.eps)
-    return Interval(where(low == 0, low, low - 2 * info.tiny), where(high == 0, high, high + 2 * info.tiny))
-
-
-def _on_logits(goal: Goal, logits: Table[Hexagon], gamma: float) -> tuple[Interval, Interval]:
-    """From a box alone, the range of the objective a − a', and the extent of an anchored goal."""
-    rise, fall, highest, lowest = Variable(TINY), Variable(TINY), Variable(), Variable()
-    for i in rows(goal.logits):
-        z, weight = logits[i], goal.row[i]
-        margin = gamma * weight.abs() * z.delta.magnitude
-        rise.add(z.delta.support(weight) + margin)
-        fall.add(z.delta.support(-weight) + margin)
-        highest.add(z.first.support(weight))
-        lowest.add(-z.second.support(-weight))
-    extent = Interval(
-        where(goal.anchored, lowest.value, -math.inf), where(goal.anchored, highest.value, math.inf)
-    )
-    return Interval(-fall.value, rise.value), extent
+    def save(self, slot: Tensor) -> None:
+        store, dtype = self.store, self.setting.fast.dtype
+        for i in rows(self.setting.chain.everything):
+            record(Hexagon, store.box, slot)[i] = Hexagon(*(outward(z, dtype) for z in self.box[i]))
+            record(Pair, store.state, slot)[i] = self.state[i]
+        for k in rows(self.setting.region.cuts.all_rows):
+            record(Pair, store.cuts, slot)[k] = self.on_cuts[k]
 
 
 @kernel
@@ -127,27 +113,19 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
     """Afterwards a box has lost what cannot exceed the cutoff: its children's bounds hold only above that."""
     chain, fast, parent, child = setting.chain, setting.fast, jobs.parent[member], jobs.child[member]
     goal, cutoff = Goal(setting.goals, jobs.goal[member]), jobs.cutoff[member]
-    pairs, box, state = (
-        Pairs(setting.region, goal.question, goal.pairing),
-        table(Hexagon, chain.rows),
-        table(Pair, chain.rows, fast.dtype),
-    )
-    for i in rows(chain.everything):
-        box[i], state[i] = record(Hexagon, store.box, parent)[i], record(Pair, store.state, parent)[i]
-    on_cuts = pairs.cutting.table(Pair)
-    for k in rows(setting.region.cuts.all_rows):
-        on_cuts[k] = record(Pair, store.cuts, parent)[k]
+    pairs = Pairs(setting.region, goal.question, goal.pairing)
+    part = Subproblem(setting, pairs, store, parent)
+    box, state, on_cuts = part.box, part.state, part.on_cuts
     for level in sequence(0, jobs.levels):
-        _split(
-            box, chain.rows, record(Split, jobs.splits, member)[level], (jobs.halves[member] >> level) & 1 > 0
-        )
+        place, cut, _promise = record(Split, jobs.splits, member)[level]
+        split(box, chain.rows, place, cut, upper=(jobs.halves[member] >> level) & 1 > 0)
 
     found = Propagation(chain, pairs, box, setting.tracked, with_cuts=jobs.levels == 0)
     found.run(
         slice(jobs.first_substituted, jobs.last_substituted + 1), lambda row: row >= 0, jobs.most_substituted
     )
     logits, earlier = box.shifted(chain.logits.start), record(Findings, store.findings, parent)[0]
-    within, extent = _on_logits(goal, logits, chain.gamma)
+    within, extent = on_logits(goal, logits, chain.gamma)
     change = Variable(minimum(setting.changes[jobs.goal[member]], earlier.change, within.high))
     needed, linear = goal.squash.change_needed(cutoff), Variable()
 
@@ -174,16 +152,16 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
     scores.score_neurons(held=goal.anchored)
     scores.choose(jobs.worth, input_bonus(far, setting.branch), record(Split, store.splits, child))
 
-    for i in rows(chain.everything):
-        record(Hexagon, store.box, child)[i] = Hexagon(*(_outward(z, fast.dtype) for z in box[i]))
-        record(Pair, store.state, child)[i] = state[i]
-    for k in rows(setting.region.cuts.all_rows):
-        record(Pair, store.cuts, child)[k] = on_cuts[k]
+    part.save(child)
+
+    maximiser = cost  # the costs are no longer needed
     for i in rows(chain.inputs):
-        cost[i] = state[i]
-    inside = settle(pairs, cost)
+        maximiser[i] = state[i]
+    inside = settle(pairs, maximiser)
     narrowed = ratio(found.substitution.shrunk.value, found.substitution.tried.value)
-    findings = Findings(result, change.value, *estimate(fast, goal, cost, inside), minimum(1.0, narrowed))
+    findings = Findings(
+        result, change.value, *estimate(fast, goal, maximiser, inside), minimum(1.0, narrowed)
+    )
     record(Findings, store.findings, child)[0] = findings
 
 

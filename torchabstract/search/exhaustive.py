@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..activations import KINK, curve
+from ..activations import KINK, Interval, curve
 from ..domain import Domain
 from ..network import TINY, UNIT, Network
 from ..question import Answer, Question, Status, Stop
@@ -62,7 +62,8 @@ def solve(
         outputs = question.outputs.to(error)
         if question.outputs is not tabled:
             table, tabled = _values(network, axes, outputs), question.outputs
-            scale = (table.amax(1) - table.amin(1) + 1e-4 * table.abs().amax(1)).max()
+            values = Interval(table.amin(1), table.amax(1))
+            scale = (values.width + 1e-4 * values.magnitude).max()
             sharp &= bool((outputs.abs() @ error).max() <= 1e-7 * scale)
         value, pair, row = _answer(network, axes, question, outputs, table)
         uppers.append(value + 2 * float((outputs.abs() @ error).max()) + TINY)
@@ -105,11 +106,11 @@ def _values(network: Network, axes: list[Axis], outputs: Tensor) -> Tensor:
             block = (term + block[:, None]).flatten(1)
         else:
             offsets = (term + offsets[:, None]).flatten(1)
-    results = []
+    results, rectified = [], [not (layer.curves or layer.slope.any()) for layer in network.layers]
     for part in offsets.split(max(1, BLOCK // (widest * block.shape[1])), 1):
         z = (part[:, :, None] + block[:, None]).flatten(1)
-        for layer, after in zip(network.layers, network.layers[1:], strict=False):
-            h = layer.activate(z.T).T if layer.curves or layer.slope.any() else z.clamp_(min=0)
+        for layer, after, relu in zip(network.layers, network.layers[1:], rectified, strict=False):
+            h = z.clamp_(min=0) if relu else layer.activate(z.T).T
             z = torch.addmm(after.bias[:, None], after.weight, h)
         results.append(outputs @ (network.head(z.T).T if network.head else z))
     return torch.cat(results, 1)
@@ -167,11 +168,13 @@ def _rounding(network: Network, domain: Domain, questions: Sequence[Question]) -
         reach = layer.weight.abs() @ size + layer.bias.abs()
         error = layer.weight.abs() @ error + 2 * UNIT * (layer.weight.shape[1] + 4) * reach
         reach = reach + 2 * error
-        size = layer.post_interval(-reach, reach).magnitude
-        noise = torch.where(
-            layer.kinds == KINK, 2 * UNIT * size, curve.ERROR * (size + 1 + layer.slope.abs())
-        )
-        error = error * layer.steepness(-reach, reach) + noise
+        if layer.curves:
+            size, steepness = layer.post_interval(-reach, reach).magnitude, layer.steepness(-reach, reach)
+            noise = curve.ERROR * (size + (layer.kinds != KINK) * (1 + layer.slope.abs()))
+        else:  # the same for kinks alone, in a tenth of the time
+            size = reach * (steepness := layer.slope.abs().clamp(min=1))
+            noise = 2 * UNIT * size
+        error = error * steepness + noise
         size = size + error
     error = error + size * relative + TINY
     if head := network.head:

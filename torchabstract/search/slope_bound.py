@@ -13,7 +13,7 @@ from ..budget import Budget
 from .guess.sweeps import Sweeps, sweep
 from .problem import Problem
 from .proof.slopes import SlopeForms
-from .region import StepBalls, enclosed_steps
+from .step_balls import StepBalls, enclosed_steps
 
 MOST_UNKNOWNS = 2500
 """Beyond this, one goal's factorisation takes seconds."""

@@ -94,6 +94,7 @@ class Tuning:
     stuck: float = 0.16  # while more than this share of children improve on nothing, the steps multiply
     most_effort: float = 10.0  # up to this factor
     most_held_effort: float = 30.0  # under a sigmoid, where a split logit needs a large multiplier
+    unsticking: float = 2.0  # on discrete domains, input splits are favoured by this power of that factor
     worthwhile: float = 0.01  # back-substitution runs less often if it narrows the ranges by less
     most_tracked: int = 64  # a larger group of inputs gets no linear form of δ
     most_levels: int = 3  # splits at a time, in haste

@@ -236,39 +236,34 @@ class Relaxation:
                 )
 
     def _forward(self, sharpness: Tensor, caution: Tensor, novelty: Tensor) -> None:
-        fast, tuning = self.fast, self.tuning
-        stiffness = tuning.damping * sharpness
+        """`sharpness` is 1/τ and `caution` 1/η. `novelty` is this step's share in s."""
+        fast, stiffness = self.fast, self.tuning.damping * sharpness
         for layer in fast.layers():
             fast.forward(layer, self.values, self.values)
             for activation, i in fast.neurons(layer):
                 z, chord = Pair(*(value + fast.bias[i] for value in self.values[i])), self.chord[i]
                 self.values[i] = Pair(chord.first * z.first, chord.second * z.second)
-                per_width = self._per_width[i]
-                for _ in if_any(per_width.first > 0):
+                for _ in if_any(self._per_width.first[i] > 0):
                     mean, variance = self._maximiser(activation, i, sharpness)
                     miss = Axes.of(z.first - mean.z, z.second - mean.z_other)
                     self.values[i] = Pair(
                         mean.h + chord.first * miss.first, mean.h_other + chord.second * miss.second
                     )
-                    moments, squares, moves = [], [], []
-                    for own in zip(miss, per_width, variance, self._moment[i], self._square[i], strict=True):
-                        gradient, (_, inverse, spread, moment, square) = own[0] * own[1], own
-                        moments.append(moment := gradient + tuning.momentum * (moment - gradient))
-                        squares.append(square := square + novelty * (gradient * gradient + 1e-3 - square))
-                        moves.append(
-                            moment
-                            * inverse
-                            / (stiffness * (spread * inverse) * inverse + caution * square.sqrt())
-                        )
-                    self._moment[i], self._square[i], move, beta = (
-                        Axes(*moments),
-                        Axes(*squares),
-                        Axes(*moves),
-                        self.state[i],
-                    )
-                    self.state[i] = Pair(
-                        beta.first - move.first - move.delta, beta.second - move.second + move.delta
-                    )
+                    self._update(i, miss, variance, stiffness, caution, novelty)
+
+    def _update(
+        self, row: Index, misses: Axes, variances: Axes, stiffness: Tensor, caution: Tensor, novelty: Tensor
+    ) -> None:
+        moves = []
+        for axis, miss, v in zip(Axes._fields, misses, variances, strict=True):
+            moment, square = getattr(self._moment, axis), getattr(self._square, axis)
+            per_width = getattr(self._per_width, axis)[row]
+            gradient = miss * per_width
+            moment[row] = m = gradient + self.tuning.momentum * (moment[row] - gradient)
+            square[row] = s = square[row] + novelty * (gradient * gradient + 1e-3 - square[row])
+            moves.append(m * per_width / (stiffness * (v * per_width) * per_width + caution * s.sqrt()))
+        move, beta = Axes(*moves), self.state[row]
+        self.state[row] = Pair(beta.first - move.first - move.delta, beta.second - move.second + move.delta)
 
     def _assess(self, sharpness: Tensor) -> None:
         """Leave in `slack` what each neuron's relaxation adds to the objective, and its z in `values`."""
