@@ -1,7 +1,6 @@
 """Whole searches in machine code, in torch, on other processors and under odd settings of the process."""
 
 import functools
-import importlib
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -20,12 +19,12 @@ from tests.soundness.networks import random_case, random_question
 from torchabstract import Domain, lanes, search
 from torchabstract.activations import KINK, kind_of
 from torchabstract.budget import Budget
+from torchabstract.lanes import workers
 from torchabstract.network import Head, Network
 from torchabstract.question import Question, Stop
 from torchabstract.search import pool
 from torchabstract.search.problem import Problem
 
-kernels = importlib.import_module("torchabstract.lanes.kernel")
 SHAPES = ["box", "box", "box", "both", "union", "box"]
 
 
@@ -95,14 +94,14 @@ def test_eight_lanes_give_what_sixteen_do(monkeypatch):
 @pytest.mark.parametrize("seed", range(12))
 def test_no_kernel_reads_working_memory_that_it_has_not_written(seed, monkeypatch):
     """In torch such a number would be a NaN, which bounds ignore. In machine code it would count."""
-    expected, run = ends(solved(seed)), kernels._run
+    expected, run = ends(solved(seed)), workers._run
 
     def on_litter(function, words, byte):
-        kernels._local.span[2].fill(byte)
+        workers._local.span[2].fill(byte)
         run(function, words)
 
     for byte in 0x00, 0x3F, 0xC7, 0xFF:
-        monkeypatch.setattr(kernels, "_run", functools.partial(on_litter, byte=byte))
+        monkeypatch.setattr(workers, "_run", functools.partial(on_litter, byte=byte))
         assert ends(solved(seed)) == expected
 
 

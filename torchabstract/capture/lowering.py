@@ -95,6 +95,8 @@ class Lowered:
 
     def drift_given(self, bounds: Bounds | None) -> Tensor:
         """`drift` where the neurons keep these bounds. They matter for steep curves and for norms."""
+        if not (self._folded.tape.curved or self._folded.inexact.any()):
+            return torch.zeros(len(self._outputs), dtype=torch.float64, device="cpu")
         return torch.from_numpy(self._survey(bounds).drift[self._outputs])
 
     @property

@@ -7,6 +7,7 @@ A constraint is a ball of one row. For any multipliers ν on the rows,
 which leaves a linear form to be bounded on the box.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -100,6 +101,10 @@ class Cuts(Pack):
 
     @classmethod
     def of(cls, domain: Domain, dtype: torch.dtype, device: torch.device) -> "Cuts":
+        return _no_cuts(len(domain), device) if domain.is_box else cls._of(domain, dtype, device)
+
+    @classmethod
+    def _of(cls, domain: Domain, dtype: torch.dtype, device: torch.device) -> "Cuts":
         owned = [(number, ball) for number, part in numbered(domain) for ball in _balls(part, dtype)]
         balls, n, like = [ball for _, ball in owned], len(domain), domain.lower
         weights = torch.cat([like.new_zeros(0, n), *(ball.weights for ball in balls)])
@@ -157,6 +162,12 @@ class Cuts(Pack):
     @property
     def all_rows(self) -> slice:
         return slice(0, self.count)
+
+
+@functools.lru_cache(maxsize=4)
+def _no_cuts(n: int, device: torch.device) -> Cuts:
+    """The same for every box. Making them anew would be a noticeable part of a small search."""
+    return Cuts._of(Domain.binary(n), torch.float64, device)
 
 
 class Ball(NamedTuple):
