@@ -37,6 +37,7 @@ def prove(
         _stricter(stop, drift, stop.rtol),
         known and [replace(answer, upper=answer.upper + 2 * drift) for answer in known],
         progress,
+        study.root if search.Root.serves(questions) else None,
     )
     still, results = motionless(study), []
     for i, (question, answer) in enumerate(zip(questions, answers, strict=True)):

@@ -56,10 +56,11 @@ class Method:
         stop: Stop,
         known: list[Answer] | None = None,
         progress: search.Progress | None = None,
+        root: search.Root | None = None,
     ) -> list[Answer]:
-        """Only the search starts from known answers and reports its progress."""
+        """Only the search starts from known answers and a root, and reports its progress."""
         if self.is_search:
-            return search.solve(network, domain, questions, stop, known=known, progress=progress)
+            return search.solve(network, domain, questions, stop, known=known, progress=progress, root=root)
         solver = import_module(f"..{self.module}", __package__)
         return solver.solve(network, domain, list(questions), stop, **dict(self.options))
 

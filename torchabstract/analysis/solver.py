@@ -31,6 +31,7 @@ class Solver:
         stop: Stop,
         known: list[Answer] | None = None,
         progress: search.Progress | None = None,
+        root: search.Root | None = None,
     ) -> list[Answer]:
         """An interval for each question about `network`, in exact arithmetic.
 
@@ -40,10 +41,17 @@ class Solver:
             raise ArgumentError(f"progress is {progress!r}; give a function of (finished, total)")
         if self.method.is_search and self.workers > 1 and not user_chose_workers():
             return search.solve(
-                network, domain, questions, stop, known=known, progress=progress, threads=self.workers
+                network,
+                domain,
+                questions,
+                stop,
+                known=known,
+                progress=progress,
+                threads=self.workers,
+                root=root,
             )
         if self.workers == 1 or len(questions) <= 1:
-            return self.method.solve(network, domain, questions, stop, known, progress)
+            return self.method.solve(network, domain, questions, stop, known, progress, root)
         return self._deal(network, domain, questions, stop, known, progress)
 
     def _deal(

@@ -67,19 +67,19 @@ class Study:
         return 2 * float((self.rows.abs() * errors).nan_to_num(0.0, math.inf).sum(1).max()) * (1 + 1e-9)
 
     @cached_property
-    def _neurons(self) -> list[tuple[Tensor, Tensor]]:
-        bounds = search.neuron_bounds(self.network, self.domain, budget=self.budget.share(1 / 3))
-        return [(low[0], high[0]) for low, high in bounds]
+    def root(self) -> search.Root:
+        """The neurons' bounds over the domain, which the allowances and the searches share."""
+        return search.root_of(self.network, self.lowered.outer, self.budget.share(1 / 3), self.solver.workers)
 
     @cached_property
     def drift(self) -> float:
         """How far a difference of the network's outputs can be from the model's, both in exact arithmetic."""
-        return self.for_a_pair(self.lowered.drift_given(self._neurons if self.network.curves else None))
+        return self.for_a_pair(self.lowered.drift_given(self.root.neurons if self.network.curves else None))
 
     @cached_property
     def output_rounding(self) -> Tensor:
         """(n_outputs,): how far one real run of the model can be from its exact value."""
-        return self.lowered.rounding(self._neurons)
+        return self.lowered.rounding(self.root.neurons)
 
     @cached_property
     def rounding(self) -> float:

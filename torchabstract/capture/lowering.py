@@ -40,18 +40,24 @@ class Lowered:
     run: Runner = field(repr=False)  # the model itself on flat rows
     _folded: FoldedTape = field(repr=False)
     _outputs: Ids = field(repr=False)
-    _domain_box: Box | None = field(repr=False)
+    _outer: Domain | None = field(repr=False)
+    _within: Box | None = field(default=None, repr=False)
+
+    @property
+    def outer(self) -> Domain:
+        """The domain, rounded outward to the model's type."""
+        if self._outer is None:
+            raise ArgumentError("drift and rounding are bounds over a domain; give lower() one")
+        return self._outer
 
     @property
     def _box(self) -> Box:
-        if self._domain_box is None:
-            raise ArgumentError("drift and rounding are bounds over a domain; give lower() one")
-        return self._domain_box
+        return self._within or (self.outer.lower.numpy(), self.outer.upper.numpy())
 
     def over(self, lower: Tensor, upper: Tensor) -> "Lowered":
         """With `drift` and `rounding` for a box within the domain."""
         dtype = self.network.dtype
-        return replace(self, _domain_box=(round_down(lower, dtype).numpy(), round_up(upper, dtype).numpy()))
+        return replace(self, _within=(round_down(lower, dtype).numpy(), round_up(upper, dtype).numpy()))
 
     @functools.cached_property
     def _intervals(self) -> Bounds:
@@ -202,10 +208,10 @@ def lower(
         signature, folded = read(model, domain, typical=typical, mixed_head=mixed_head)
         if domain is None:
             _require_no_truncation(folded.tape)
-            box, points = None, agreement.free_points(folded)
+            outer, box, points = None, None, agreement.free_points(folded)
         else:
-            wide = domain.outward(signature.dtype)
-            box = wide.lower.numpy(), wide.upper.numpy()
+            outer = domain.outward(signature.dtype)
+            box = outer.lower.numpy(), outer.upper.numpy()
             _require_indices(folded.tape, domain, box)
             points = domain.sample(agreement.POINTS, agreement.generator())
         points = points.to(signature.device, signature.dtype)
@@ -219,11 +225,11 @@ def lower(
         folded = with_limits(folded, box)
     run = Runner(model, signature, logits and squashed)
     if logits or folded.squash is None:
-        return Lowered(folded.network, signature.device, run, folded, folded.logits, box)
+        return Lowered(folded.network, signature.device, run, folded, folded.logits, outer)
     if folded.squash.kind == "log_softmax":
         raise ModelError(
             f"{folded.squash.layer} ends the model in log_softmax, which is not supported; "
             "pass logits=True (--logits) to analyse what goes into it, or use softmax"
         )
     network = replace(folded.network, head=folded.head)
-    return Lowered(network, signature.device, run, folded, folded.tape.outputs, box)
+    return Lowered(network, signature.device, run, folded, folded.tape.outputs, outer)

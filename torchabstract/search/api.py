@@ -21,8 +21,8 @@ from .driver import Progress, Search
 from .parts import pairings
 from .problem import Problem, samples
 from .region import Region, covering, require_whole_groups
-from .roots import narrowed, root_box, substituted
-from .tuning import TUNING
+from .roots import Root, narrowed, root_box, substituted
+from .simplify import as_sigmoid
 from .witnesses import proved_change, snapped
 
 
@@ -57,6 +57,14 @@ def _working_on(network: Network, threads: int = 1) -> Iterator[Workers]:
         yield workers
 
 
+def root_of(network: Network, outer: Domain, budget: Budget, threads: int = 1) -> Root:
+    """For a domain that is rounded outward. Past the deadline the remaining neurons get interval bounds."""
+    with _working_on(network, threads) as workers:
+        chain = Chain.of(as_sigmoid(network))
+        spans = [chain.span(layer + 1) for layer in range(len(network.layers))]
+        return Root(outer, root_box(workers, chain, outer, [], budget), spans)
+
+
 def solve(
     network: Network,
     domain: Domain,
@@ -66,12 +74,16 @@ def solve(
     known: list[Answer] | None = None,
     progress: Progress | None = None,
     threads: int = 1,
+    root: Root | None = None,
 ) -> list[Answer]:
-    """An interval for each question, valid whenever the search stops. `known` answers give it a start."""
+    """An interval for each question, valid whenever the search stops.
+
+    `known` answers give it a start, and the `root` of this network and domain spares it some work.
+    """
     if not questions:
         return []
     with _working_on(network, threads) as workers:
-        return _solve(workers, network, domain, questions, stop, 0.0, known, progress)
+        return _solve(workers, network, domain, questions, stop, 0.0, known, progress, root)
 
 
 def _solve(
@@ -83,13 +95,14 @@ def _solve(
     offset: float,
     known: list[Answer] | None = None,
     progress: Progress | None = None,
+    root: Root | None = None,
 ) -> list[Answer]:
     require_whole_groups(domain, questions)
     if domain.is_box and exhaustive.worthwhile(network, domain, questions, stop.budget.remaining()):
         known, sharp = exhaustive.solve(network, domain, questions, stop)
         if sharp:
             return known
-    search = Search(Problem(network, domain, questions, stop.budget, workers), stop, offset)
+    search = Search(Problem(network, domain, questions, stop.budget, workers, shared=root), stop, offset)
     if known:
         search.resume(known)
     return search.run(progress)
@@ -178,11 +191,10 @@ def neuron_bounds(
         box = root_box(workers, chain, outer, questions, budget)
         if question:
             region = Region.of(outer, [question], network.dtype, network.device, inward=False)
-            tracked = region.most if region.most <= TUNING.most_tracked else 0
             if question.fill is None:
-                (box,) = narrowed(workers, chain, region, box, region.box_of.new_zeros(1), tracked)
+                (box,) = narrowed(workers, chain, region, box, region.box_of.new_zeros(1), region.tracked)
             else:
-                box = substituted(workers, chain, region, box, tracked, budget)
+                box = substituted(workers, chain, region, box, region.tracked, budget)
     with torch.inference_mode(False):
         ends = box.cpu().clone()
         return [(ends[::2, span], ends[1::2, span]) for span in map(chain.span, range(1, chain.depth + 1))]

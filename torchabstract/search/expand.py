@@ -31,7 +31,7 @@ class Expander:
     def __init__(self, problem: Problem, pool: Pool, changes: Tensor, batch: int) -> None:
         self.problem, self.pool, self.batch, self.tuning = problem, pool, batch, (tuning := problem.tuning)
         parts = problem.chain, problem.fast, problem.region, problem.goals
-        self.setting = Setting(*parts, changes, problem.tracked, tuning.dual, tuning.branch)
+        self.setting = Setting(*parts, changes, problem.region.tracked, tuning.dual, tuning.branch)
         self.costs = PseudoCosts(problem.fast, tuning.branch)
         self.hasty, self.effort, self.work = True, 1.0, 0.0
         self._credit, self._narrowed = 0.0, tuning.worthwhile

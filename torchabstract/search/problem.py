@@ -16,7 +16,7 @@ from .chain import Chain
 from .goals import Goals
 from .parts import pairings
 from .region import Region, covering
-from .roots import narrowed, root_box
+from .roots import Root, narrowed, root_box
 from .simplify import as_sigmoid, simplify
 from .tuning import TUNING, Tuning
 
@@ -32,17 +32,19 @@ class Problem:
         budget: Budget,
         workers: Workers,
         tuning: Tuning = TUNING,
+        shared: Root | None = None,
     ) -> None:
         self.network, self.questions, self.device = network, questions, network.device
         self.budget, self.workers, self.tuning = budget, workers, tuning
         domain, questions = covering(domain, questions)
-        inner, self.domain = domain.inward(network.dtype), domain.outward(network.dtype)
+        shared = shared if Root.serves(questions) else None
+        inner = domain.inward(network.dtype)
+        self.domain = shared.domain if shared else domain.outward(network.dtype)
         self.region = Region.of(self.domain, questions, network.dtype, self.device, inward=False)
         self.witness_region = Region.of(inner, questions, network.dtype, self.device, inward=True)
         self.steps = self.region.changes()
         # Whether rounding to the model's dtype makes the proofs' domain noticeably wider than the witnesses'.
         self.coarse = bool((self.steps.width > 1.0001 * self.witness_region.changes().width).any())
-        self.tracked = self.region.most if self.region.most <= tuning.most_tracked else 0
         self.inner, self.samples = (
             inner,
             samples(inner, network.dtype, 128 if len(domain) < 10_000 else 16).to(self.device),
@@ -50,7 +52,7 @@ class Problem:
 
         network = as_sigmoid(network)
         self.goals, whole = Goals.of(network, questions, pairings(self.domain, questions)), Chain.of(network)
-        root = root_box(workers, whole, self.domain, questions, budget.share(0.3))
+        root = shared.box if shared else root_box(workers, whole, self.domain, questions, budget.share(0.3))
         self.spreads = _spreads(network, self.samples)
         spans = [whole.span(layer) for layer in range(whole.depth + 1)]
         self.smaller, kept, moved = simplify(network, _ranges(root, spans), self.spreads[whole.logits])
@@ -87,9 +89,8 @@ class Problem:
         for which in torch.arange(len(self.questions), device=self.device).split(batch):
             if hurry.spent:
                 break
-            deltas = narrowed(self.workers, self.chain, self.region, self.root, which, self.tracked)[
-                :, 4:, self.chain.logits
-            ]
+            boxes = narrowed(self.workers, self.chain, self.region, self.root, which, self.region.tracked)
+            deltas = boxes[:, 4:, self.chain.logits]
             own = torch.arange(int(goals.counts[which].sum()), device=self.device) + goals.first[which[0]]
             for goal in own.split(max(1, 1_000_000 // goals.logits)):
                 if hurry.spent:

@@ -30,6 +30,7 @@ from ..question import Question
 from . import parts
 from .cuts import Cuts, Cutting
 from .one_hot import Group, Groups
+from .tuning import TUNING
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +107,11 @@ class Region(Pack):
             info.eps,
             info.tiny,
         )
+
+    @property
+    def tracked(self) -> int:
+        """How many of a question's columns get a linear form of δ: all, unless some question has too many."""
+        return self.most if self.most <= TUNING.most_tracked else 0
 
     @property
     def uncut(self) -> "Region":

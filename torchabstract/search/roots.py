@@ -25,6 +25,26 @@ MOST_PARTS = 8
 
 
 @dataclass(frozen=True, eq=False)
+class Root:
+    """Where the search starts on one network and domain. One serves any number of searches."""
+
+    domain: Domain  # rounded outward
+    box: Tensor  # (6, rows), of the network `as_sigmoid`
+    spans: list[slice]  # the rows of each of the network's own layers
+
+    @staticmethod
+    def serves(questions: Sequence[Question]) -> bool:
+        """A fill value or a question's own box may lie outside the domain."""
+        return all(question.fill is None and question.within is None for question in questions)
+
+    @property
+    def neurons(self) -> list[tuple[Tensor, Tensor]]:
+        """Proved lower and upper bounds on each layer's pre-activations."""
+        low, high = self.box[:2].cpu()
+        return [(low[span], high[span]) for span in self.spans]
+
+
+@dataclass(frozen=True, eq=False)
 class _Narrowing(Pack):
     """Member k substitutes back for the rows of one layer whose numbers are first + k modulo stride."""
 
@@ -89,7 +109,8 @@ def substituted(
         if position and budget.spent:
             break
         boxes = narrowed(workers, chain, region, box, question, tracked, *(() if budget.spent else share))
-        box = torch.stack([boxes[:, ::2].amax(0), boxes[:, 1::2].amin(0)], 1).flatten(0, 1)
+        box = boxes.amax(0)
+        box[1::2] = boxes[:, 1::2].amin(0)
     return box
 
 
@@ -115,16 +136,16 @@ def root_box(
 def _over_the_box(
     workers: Workers, chain: Chain, domain: Domain, questions: Sequence[Question], budget: Budget
 ) -> Tensor:
-    low, high = domain.lower.clone(), domain.upper.clone()
+    low, high = domain.lower, domain.upper
     filled = [question for question in questions if question.fill is not None]
     if filled:
         columns = torch.tensor([column for question in filled for column in question.columns], device="cpu")
         fill = torch.cat([question.fill.cpu() for question in filled if question.fill is not None])
-        low.scatter_reduce_(0, columns, fill, "amin")
-        high.scatter_reduce_(0, columns, fill, "amax")
-    if filled or any(question.within is not None for question in questions):
+        low = low.scatter_reduce(0, columns, fill, "amin")
+        high = high.scatter_reduce(0, columns, fill, "amax")
+    if not Root.serves(questions):
         domain = Domain(low, high)  # neither integrality nor one-hot groups bind such values
-    box = chain.bias.new_tensor([-4 * LARGEST, 4 * LARGEST]).repeat(3)[:, None].expand(6, chain.rows)
+    box = chain.bias.new_tensor([[-4 * LARGEST], [4 * LARGEST]] * 3).expand(6, chain.rows)
     return _over_all_points(workers, chain, domain, box, budget)
 
 

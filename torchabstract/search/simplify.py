@@ -29,7 +29,8 @@ def simplify(network: Network, ranges: list[Interval], spread: Tensor) -> tuple[
     """
     layers = network.layers
     everything = torch.cat([z.low for z in ranges]).zero_()
-    if any(end.isfinite().any() for layer in layers for end in layer.known):
+    limited = (layer for layer in layers if layer.kind is not None or layer.limits is not None)
+    if any(end.isfinite().any() for layer in limited for end in layer.known):
         return network, everything == 0, everything  # the limits are known of this network alone
     sizes = [
         ranges[0].magnitude,
@@ -46,6 +47,8 @@ def simplify(network: Network, ranges: list[Interval], spread: Tensor) -> tuple[
         kept[0][0] |= ~kept[0].any()
         gain = gain @ magnitude
     kept[0][:] = True
+    if torch.cat(kept).all() and all(map(torch.equal, weights, (layer.weight for layer in layers))):
+        return network, everything == 0, everything
     moved, error = [torch.zeros_like(sizes[0])], torch.zeros_like(sizes[0])
     for layer, weight, size, z in zip(layers, weights, sizes, ranges[1:], strict=False):
         moved.append(((layer.weight - weight).abs() @ size + weight.abs() @ error) * (1 + 1e-6))
