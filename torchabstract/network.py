@@ -4,19 +4,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from .activations import CURVES, KINK, Activation, Interval, activation_of
+from .activations import CURVES, KINK, Activation, Interval, activation_of, curve
 from .activations import TINY as TINY
 from .activations import UNIT as UNIT
-
-
-def activate(z: Tensor, slope: Tensor) -> Tensor:
-    """z where it is positive and slope·z where it is negative."""
-    return activation_of(KINK, slope).value(z)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +52,15 @@ class Layer:
     @property
     def curves(self) -> list[str]:
         """The names of the activations that are not kinks."""
+        if self.kind is None:
+            return []
         return list(dict.fromkeys(CURVES[kind].name for _, kind in self.runs if kind != KINK))
+
+    @cached_property
+    def _only_slope(self) -> float | None:
+        """That of a layer of like kinks. For ReLU and the identity, one operation then does for several."""
+        slopes = set(self.slope.tolist()) if self.kind is None else ()
+        return min(slopes) if len(slopes) == 1 else None
 
     @cached_property
     def known(self) -> Interval:
@@ -94,7 +98,12 @@ class Layer:
             else [torch.cat(parts, -1) for parts in zip(*results, strict=True)]
         )
 
-    def activate(self, z: Tensor) -> Tensor:
+    def activate(self, z: Tensor, *, overwrite: bool = False) -> Tensor:
+        """With `overwrite`, the result may take the place of z."""
+        if self._only_slope == 0:
+            return z.relu_() if overwrite else z.relu()
+        if self._only_slope == 1:
+            return z if overwrite else z.clone()
         return self._each(lambda activation, z: [activation.value(z)], z)[0]
 
     def _over(
@@ -114,6 +123,8 @@ class Layer:
 
     def post_interval(self, lower: Tensor, upper: Tensor) -> Interval:
         """The activation's range over [lower, upper], up to one rounding, which pre_interval covers."""
+        if self._only_slope in (0, 1):
+            return Interval(self.activate(lower), self.activate(upper))
         return self._over(lambda activation, z: activation.values(z), lower, upper)
 
     def slopes(self, lower: Tensor, upper: Tensor) -> Interval:
@@ -126,6 +137,24 @@ class Layer:
     def steepness(self, lower: Tensor, upper: Tensor) -> Tensor:
         """By how much the activation can magnify a change within [lower, upper]."""
         return self.slopes(lower, upper).magnitude
+
+    def rounding(self, size: Tensor, error: Tensor) -> tuple[Tensor, Tensor]:
+        """Per neuron, bounds on the size of activate(pre(x)), exact or as computed, and on its error.
+
+        They hold for every computed x whose entries are at most `size`, and off by at most `error`.
+        """
+        gamma, weight = 2 * UNIT * (len(size) + 8), self.weight.abs()
+        reach = self.bias.abs().addmv_(weight, size)
+        error = (reach * gamma + TINY).addmv_(weight, error, alpha=1 + gamma)
+        reach = reach.add_(error, alpha=2)
+        if self.curves:
+            size, steepness = self.post_interval(-reach, reach).magnitude, self.steepness(-reach, reach)
+            noise = curve.ERROR * (size + (self.kinds != KINK) * (1 + self.slope.abs()))
+        else:  # the same for kinks alone, in a tenth of the time
+            size = reach * (steepness := self.slope.abs().clamp_(min=1))
+            noise = 2 * UNIT * size
+        error = noise.addcmul_(error, steepness, value=1 + gamma)
+        return size + error, error
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,15 +207,16 @@ class Network:
         return self.head(self.logits(x)) if self.head else self.logits(x)
 
     def to(self, target: torch.device | torch.dtype) -> "Network":
+        if target == self.device:
+            return self
         layers = tuple(layer.to(target) for layer in self.layers)
         return replace(self, layers=layers, head=self.head.to(target) if self.head else None)
 
     def intervals(self, lower: Tensor, upper: Tensor) -> list[Interval]:
         """Sound interval bounds on every layer's pre-activations over boxes (..., n_inputs)."""
-        bounds = []
-        for layer in self.layers:
-            bounds.append(layer.pre_interval(lower, upper))
-            lower, upper = layer.post_interval(*bounds[-1])
+        bounds = [self.layers[0].pre_interval(lower, upper)]
+        for before, layer in pairwise(self.layers):
+            bounds.append(layer.pre_interval(*before.post_interval(*bounds[-1])))
         return bounds
 
     def output_interval(self, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """Directed rounding of float64 values to a model's input dtype."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
@@ -18,6 +19,17 @@ def round_down(values: Tensor, dtype: torch.dtype) -> Tensor:
 def round_up(values: Tensor, dtype: torch.dtype) -> Tensor:
     """The smallest value of dtype at or above each value, as float64."""
     return 0.0 - round_down(-values, dtype)
+
+
+def round_out(lower: Tensor, upper: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """round_down(lower) and round_up(upper), in one pass."""
+    low, negated = round_down(torch.stack([lower, -upper]), dtype)
+    return low, 0.0 - negated
+
+
+def without_autocast(device_type: str) -> AbstractContextManager[object]:
+    enabled = torch.is_autocast_enabled(device_type)
+    return torch.autocast(device_type, enabled=False) if enabled else nullcontext()
 
 
 def spacing(size: Tensor, dtype: torch.dtype) -> Tensor:

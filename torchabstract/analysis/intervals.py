@@ -69,8 +69,10 @@ def _why_open(status: Status, stop: Stop) -> Status:
 
 def motionless(study: Study) -> set[int]:
     """The columns on which x and x' are always equal, so that not even rounding can tell them apart."""
-    domain = study.domain
-    return set(((domain.lower == domain.upper) | (domain.step == 0)).nonzero()[:, 0].tolist())
+    lower, upper, step = (
+        part.numpy() for part in (study.domain.lower, study.domain.upper, study.domain.step)
+    )
+    return set(((lower == upper) | (step == 0)).nonzero()[0].tolist())
 
 
 def _stricter(levels: Levels, drift: float, rtol: float) -> Levels:
@@ -105,7 +107,7 @@ def head_range(study: Study, rows: Tensor) -> float:
 
 def _squashed_range(study: Study, rows: Tensor) -> float:
     """The same for a model that squashes only some of its outputs, as far as the rows pick single ones."""
-    if (rows.count_nonzero(1) != 1).any():
+    if not (study.network.head or study.network.curves) or (rows.count_nonzero(1) != 1).any():
         return math.inf
     weights, outputs = rows.abs().max(1)
     return float((weights * study.lowered.output_widths[outputs]).max())

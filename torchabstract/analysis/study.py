@@ -74,6 +74,8 @@ class Study:
     @cached_property
     def drift(self) -> float:
         """How far a difference of the network's outputs can be from the model's, both in exact arithmetic."""
+        if not self.lowered.may_drift:
+            return 0.0
         return self.for_a_pair(self.lowered.drift_given(self.root.neurons if self.network.curves else None))
 
     @cached_property

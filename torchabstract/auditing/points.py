@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..network import TINY, UNIT, Network, activate
+from ..network import UNIT, Network
 from .decisions import Rule
 
 _VALUES_AT_ONCE = 2**17  # in the widest layer, so that a pass stays in the cache
@@ -54,14 +54,13 @@ def _enclose(network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
     """Bounds on the outputs at each row of x.
 
     Through leading layers of kinks, one error for each neuron serves all rows, which is several times quicker
-    than an interval for each. A kink magnifies an error by at most max(1, |slope|).
+    than an interval for each.
     """
     layers, error = list(network.layers), x.new_zeros(x.shape[1])
     while len(layers) > 1 and not layers[0].curves:
-        layer, size = layers.pop(0), x.abs().amax(0)
-        gamma = 2 * UNIT * (len(size) + 8)  # as in Layer.pre_interval; it has room for the kink's product
-        error = layer.weight.abs() @ (error * (1 + gamma) + gamma * size) + gamma * layer.bias.abs() + TINY
-        x, error = activate(layer.pre(x), layer.slope), error * layer.slope.abs().clamp(min=1) * (1 + gamma)
+        layer = layers.pop(0)
+        _, error = layer.rounding(x.abs().amax(0), error)
+        x = layer.activate(layer.pre(x), overwrite=True)
     return replace(network, layers=tuple(layers)).output_interval(x - error, x + error)
 
 

@@ -18,6 +18,7 @@ from .rounding import node_errors
 from .steps import Curves, Whole
 
 POINTS = 32
+VISIBLE = 16  # a gap, in units of the last place of a typical output
 
 
 def generator() -> torch.Generator:
@@ -71,11 +72,13 @@ def require_agreement(folded: FoldedTape, points: Tensor, outputs: Tensor, sourc
         raise ModelError(f"{source} gives another number of outputs for a batch than for one row. {advice}")
     gaps = (predicted - outputs).abs()
     ulps = gaps / (torch.finfo(folded.network.dtype).eps * predicted.abs().nanmedian(0).values + TINY)
+    if float(ulps.max()) <= VISIBLE:
+        return
     worst = ulps.nan_to_num(math.inf).amax(1)
     # Proving a row's rounding takes time, so do it for the rows that differ most, if those differ visibly.
     finite = outputs.isfinite().all(1)
     suspects = {int(torch.where(kind, worst, 0).argmax()) for kind in (finite, ~finite)}
-    for row in (row for row in suspects if worst[row] > 16):
+    for row in (row for row in suspects if worst[row] > VISIBLE):
         box = (points[row].numpy(),) * 2
         found = survey(folded, box)
         with np.errstate(all="ignore"):

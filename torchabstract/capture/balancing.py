@@ -47,7 +47,7 @@ def _gains(tier: Tier, x: Tensor) -> Tensor:
 
 def balanced(tiers: Sequence[Tier], box: Box | None) -> tuple[list[Tier], list[Tensor]]:
     """The tiers, scaled for inputs from the box, and what each of their rows was multiplied by."""
-    needed = any(t.products or t.norms or (t.layer.kinds == RECIPROCAL).any() for t in tiers)
+    needed = any(t.products or t.norms or "reciprocal" in t.layer.curves for t in tiers)
     if box is None or not needed:
         return list(tiers), [torch.ones_like(tier.layer.bias) for tier in tiers]
     result, gains = [], []

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from ..errors import ModelError
+from ..precision import without_autocast
 from . import limits
 from .recorder import LEAK
 
@@ -105,16 +106,16 @@ def borrowed(model: nn.Module, most_weights: float | None = None) -> Iterator[No
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
         for kind in {"cpu", device_of(model).type}:
-            stack.enter_context(torch.autocast(kind, enabled=False))
+            stack.enter_context(without_autocast(kind))
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(torch.jit.optimized_execution(False))  # fused kernels would pass unseen
-        for module in model.modules():
+        for module in (modules := list(model.modules())):
             _protect(module, stack)
-        if any(map(_has_own_modes, model.modules())):
+        if any(map(_has_own_modes, modules)):
             _call_eval(model, stack)
         else:
-            for module in model.modules():
-                if hasattr(module, "training"):
+            for module in modules:
+                if getattr(module, "training", False):
                     module.training = False
         yield

@@ -9,9 +9,8 @@ import numpy as np
 from ..network import TINY, UNIT
 from .folding import FoldedTape, as_folded
 from .intervals import Bounds
-from .operands import numbers
 from .propagation import NodeErrors
-from .ranges import gamma, input_ranges, magnitude, step_range
+from .ranges import gamma, input_ranges, magnitude, node_ranges, step_range
 from .steps import Array, Box, Norm, Products, Step, Sums, TableRows, absolute
 from .tiers import mixes_exactly, variance_rows
 
@@ -28,7 +27,7 @@ def on_nodes(folded: FoldedTape, all_bounds: Sequence[Bounds]) -> Box:
 
     def note(nodes: Array, depth: int, start: int, gain: Array) -> None:
         for bounds in (bounds for bounds in all_bounds if depth < len(bounds)):
-            low, high = (numbers(side)[start : start + len(nodes)] / gain for side in bounds[depth])
+            low, high = (side.cpu().numpy()[start : start + len(nodes)] / gain for side in bounds[depth])
             np.fmax.at(lower, nodes, np.where(gain > 0, low, high))
             np.fmin.at(upper, nodes, np.where(gain > 0, high, low))
 
@@ -87,12 +86,15 @@ def survey(folded: FoldedTape, box: Box, *bounds: Bounds, after: int = 0) -> Sur
     """
     tape, curved = folded.tape, folded.tape.curved
     with np.errstate(all="ignore"):
+        if not folded.may_drift:
+            least, most = on_nodes(folded, bounds)
+            known = least - 4 * UNIT * abs(least), most + 4 * UNIT * abs(most)
+            return Survey(node_ranges(tape, box, known), np.zeros(tape.size))
         lower, upper = input_ranges(tape, box)
         errors = NodeErrors(
             tape, (lower, upper), correlated=any(isinstance(step, Norm) for step in tape.steps)
         )
-        folding, seen = _Folding(folded, errors), on_nodes(folded, bounds)
-        drifts = curved or bool(folded.inexact.any())
+        folding, seen, drifts = _Folding(folded, errors), on_nodes(folded, bounds), True
         for step in tape.steps:
             low, high = step_range(step, lower, upper, curved)
             if drifts and (not after or (isinstance(step, Sums) and step.nodes.start > after)):

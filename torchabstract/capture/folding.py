@@ -12,7 +12,7 @@ from ..errors import ModelError
 from ..network import Head, Layer, Network
 from . import limits
 from .balancing import balanced
-from .forms import Form, NodeForms
+from .forms import Form, NodeForms, same
 from .scalers import Scalers
 from .steps import (
     ONE,
@@ -31,7 +31,7 @@ from .steps import (
     weighted,
 )
 from .tape import Tape
-from .tiers import Normalisation, Tier, layer_of, spelling
+from .tiers import Normalisation, Tier, spelling
 
 SQUASHES = ("sigmoid", "tanh")  # the curves that can be a head
 
@@ -66,6 +66,11 @@ class FoldedTape:
         return Network(tuple(layer for layers in self.spelling for layer in layers), dtype=self.dtype)
 
     @property
+    def may_drift(self) -> bool:
+        """Whether the network may differ from the model in exact arithmetic."""
+        return self.tape.curved or bool(self.inexact.any())
+
+    @property
     def logits(self) -> Ids:
         """The nodes that the network's outputs stand for."""
         return self.origins[-1].arguments
@@ -90,21 +95,23 @@ def _may_round(forms: NodeForms, step: Sums) -> Array | np.bool_ | bool:
 def _tensors(*parts: Array) -> list[torch.Tensor]:
     if not all(np.isfinite(part).all() for part in parts):
         raise ModelError("the model's weights overflow float64 when its layers are folded; rescale them")
-    return [torch.from_numpy(np.array(part, order="C")) for part in parts]
+    return [torch.from_numpy(part.copy()) for part in parts]
 
 
 def _on(form: Form, columns: Ids) -> Array:
     """The form's coefficients on these ascending columns."""
-    if not len(form.columns):
+    if not (len(form.columns) and len(columns)):
         return np.zeros((len(form.matrix), len(columns)))
-    places = form.columns.searchsorted(columns).clip(max=len(form.columns) - 1)
-    if len(columns) and np.array_equal(form.columns[(run := slice(places[0], places[-1] + 1))], columns):
+    places = np.minimum(form.columns.searchsorted(columns), len(form.columns) - 1)
+    if same(form.columns[(run := slice(places[0], places[-1] + 1))], columns):
         return form.matrix[:, run]
     return np.where(form.columns[places] == columns, form.matrix.take(places, 1), 0.0)
 
 
 def _bias(form: Form) -> Array:
-    return _on(form, np.array([ONE]))[:, 0]
+    """ONE is the first node that a form can read."""
+    reads_one = len(form.columns) and form.columns[0] == ONE
+    return form.matrix[:, 0] if reads_one else np.zeros(len(form.matrix))
 
 
 def _joined(forms: list[Form]) -> Form:
@@ -135,8 +142,13 @@ def _is_squash(step: Step) -> bool:
     )
 
 
-def unsquashed(tape: Tape) -> Ids:
-    """The outputs, except that a scaler of a sigmoid, tanh or softmax gives way to what goes into that."""
+def unsquashed(tape: Tape) -> Ids | None:
+    """The outputs, except that a scaler of a sigmoid, tanh or softmax gives way to what goes into that.
+
+    None if no output is one.
+    """
+    if not any(map(_is_squash, tape.steps)):
+        return None
     result, reached = tape.outputs.copy(), tape.outputs.copy()
     for step in reversed(tape.steps):
         here = np.flatnonzero((reached >= step.nodes.start) & (reached < step.nodes.stop))
@@ -146,7 +158,7 @@ def unsquashed(tape: Tape) -> Ids:
         elif isinstance(step, Sums) and len(here):
             index = np.broadcast_to(step.index, step.weight.shape)[rows]
             reached[here] = np.where((index > ONE).sum(1) == 1, index.max(1), ZERO)
-    return result
+    return None if np.array_equal(result, tape.outputs) else result
 
 
 class _Folder:
@@ -222,6 +234,8 @@ class _Folder:
         """What must pass this level unchanged, and the weights with which `form` reads it afterwards."""
         older = (self.depth[form.columns] < level) & (form.columns != ONE)
         columns, part = form.columns[older], form.matrix[:, older]
+        if not len(columns):
+            return Form(columns, np.zeros((0, 0))), part
         rows, used = part.any(1), part.any(0)
         if used.sum() <= rows.sum():
             return Form(columns[used], np.eye(used.sum())), part[:, used]
@@ -233,14 +247,17 @@ class _Folder:
         """The plain neurons of this level that the form reads, and all that its tier stands for."""
         own = form.columns[self.depth[form.columns] == level]
         norms = [n for n in self.norms if np.diff(own.searchsorted([n.nodes.start, n.nodes.stop]))]
-        plain = np.setdiff1d(own[~self.is_product[own]], _nodes(norms))
+        plain = own[~self.is_product[own]]
+        plain = np.setdiff1d(plain, _nodes(norms)) if norms else plain
         return plain, Origin(self.source[plain, 0], own[self.is_product[own]], tuple(norms))
 
     def _tier(self, weight: Array, form: Form, plain: Ids, origin: Origin) -> Tier:
         slope, kind = np.ones(len(weight)), np.zeros(len(weight), np.int64)
         slope[: len(plain)], kind[: len(plain)] = self.slope[plain], self.kind[plain]
         norms = tuple(Normalisation(len(n.operands), n.weight, n.eps) for n in origin.norms)
-        return Tier(layer_of(*_tensors(weight, _bias(form), slope, kind)), len(origin.products), norms)
+        kinds = torch.from_numpy(kind) if np.count_nonzero(kind) else None
+        matrix, bias, slopes = _tensors(weight, _bias(form), slope)
+        return Tier(Layer(matrix, bias, slopes, kinds), len(origin.products), norms)
 
     def tiers(self, logits: Ids) -> tuple[list[Tier], list[Origin]]:
         """Built from the output backwards, so that a value is carried only as far as it is needed."""

@@ -7,6 +7,8 @@ import numpy as np
 from . import limits
 from .steps import Array, Ids, weighted
 
+FEW = 256  # ids, among which repeats cost less than taking them out
+
 
 @dataclass(frozen=True, eq=False)
 class Form:
@@ -14,6 +16,17 @@ class Form:
 
     columns: Ids  # ascending
     matrix: Array
+
+
+def same(ids: Ids, others: Ids) -> bool:
+    return ids.shape == others.shape and ids.tobytes() == others.tobytes()
+
+
+def distinct(ids: Ids) -> Ids:
+    """np.unique, which takes several times as long."""
+    ordered = ids.flatten()
+    ordered.sort()
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
 
 
 class NodeForms:
@@ -35,43 +48,44 @@ class NodeForms:
         return sorted(set(self._start[ids].tolist()) - {-1})
 
     def columns(self, index: Ids) -> Ids:
-        ids = np.unique(index)
+        ids = index.ravel() if index.size < FEW else distinct(index)
         stored = [self._stored[start].columns for start in self._blocks(ids)]
-        return np.unique(np.concatenate([ids[self.variable[ids]], *stored]))
+        return distinct(np.concatenate([ids[self.variable[ids]], *stored]))
 
     def plain(self, index: Ids) -> bool:
-        return bool((self._start[index] < 0).all())
+        return not np.count_nonzero(self._start[index] >= 0)
 
     def of(self, ids: Ids) -> Form:
-        block = self._stored.get(ids[0]) if len(ids) and not self.variable[ids].any() else None
-        if block and np.array_equal(ids, ids[0] + np.arange(len(block.matrix))):
+        block = self._stored.get(ids[0]) if len(ids) and not np.count_nonzero(self.variable[ids]) else None
+        if block and same(ids, ids[0] + np.arange(len(block.matrix))):
             return block
-        columns = self.columns(ids)
+        columns, starts = self.columns(ids), self._start[ids]
         limits.require_at_most(len(ids) * len(columns), limits.WEIGHTS, "weights as dense layers")
         matrix = np.zeros((len(ids), len(columns)))
         for start in self._blocks(ids):
-            rows, form = np.flatnonzero(self._start[ids] == start), self._stored[start]
+            rows, form = (starts == start).nonzero()[0], self._stored[start]
             if len(form.columns) == len(columns):
                 matrix[rows] = form.matrix[ids[rows] - start]
             else:
                 matrix[rows[:, None], columns.searchsorted(form.columns)] = form.matrix[ids[rows] - start]
-        rows = np.flatnonzero(self.variable[ids])
+        rows = self.variable[ids].nonzero()[0]
         matrix[rows, columns.searchsorted(ids[rows])] = 1
         return Form(columns, matrix)
 
     def sources(self, index: Ids) -> tuple[Form, Ids]:
         """The forms of the distinct nodes in index, and index as rows of those."""
-        ids = np.unique(index)
+        ids = distinct(index)
         return self.of(ids), ids.searchsorted(index)
 
     def combine(self, weight: Array, index: Ids) -> Form:
         """The form of a Sums step."""
-        columns = self.columns(index)
-        limits.require_at_most(len(weight) * len(columns), limits.WEIGHTS, "weights as dense layers")
         if not self.plain(index):
             form, rows = self.sources(index)
-            return Form(columns, weighted(weight, rows, form.matrix))
-        if np.array_equal(index, columns[None]):
+            limits.require_at_most(len(weight) * len(form.columns), limits.WEIGHTS, "weights as dense layers")
+            return Form(form.columns, weighted(weight, rows, form.matrix))
+        columns = self.columns(index)
+        limits.require_at_most(len(weight) * len(columns), limits.WEIGHTS, "weights as dense layers")
+        if same(index, columns[None]):
             return Form(columns, weight)
         # A spare last column takes the terms that stand for nothing.
         matrix = np.zeros((len(weight), len(columns) + 1))

@@ -14,7 +14,7 @@ from ..domain import Domain, checked_domain
 from ..domain.names import find_name, has_default_names
 from ..errors import ArgumentError, DomainError, ModelError
 from ..network import Network
-from ..precision import round_down, round_up
+from ..precision import round_out
 from . import agreement
 from .borrowing import borrowed
 from .calling import NAME_SHAPES, Signature, tapes
@@ -56,8 +56,8 @@ class Lowered:
 
     def over(self, lower: Tensor, upper: Tensor) -> "Lowered":
         """With `drift` and `rounding` for a box within the domain."""
-        dtype = self.network.dtype
-        return replace(self, _within=(round_down(lower, dtype).numpy(), round_up(upper, dtype).numpy()))
+        low, high = round_out(lower, upper, self.network.dtype)
+        return replace(self, _within=(low.numpy(), high.numpy()))
 
     @functools.cached_property
     def _intervals(self) -> Bounds:
@@ -95,13 +95,17 @@ class Lowered:
         return index_inputs(self._folded.tape)
 
     @property
+    def may_drift(self) -> bool:
+        return self._folded.may_drift
+
+    @property
     def drift(self) -> Tensor:
         """Per output, a bound over the domain on |network − model|, both in exact arithmetic."""
         return self.drift_given(None)
 
     def drift_given(self, bounds: Bounds | None) -> Tensor:
         """`drift` where the neurons keep these bounds. They matter for steep curves and for norms."""
-        if not (self._folded.tape.curved or self._folded.inexact.any()):
+        if not self.may_drift:
             return torch.zeros(len(self._outputs), dtype=torch.float64, device="cpu")
         return torch.from_numpy(self._survey(bounds).drift[self._outputs])
 
@@ -219,7 +223,7 @@ def lower(
             outputs = agreement.any_outputs_of(functools.partial(signature.call, model), points)
             agreement.require_agreement(folded, points, outputs, "the model")
     squashed = folded.squash is not None
-    if logits and not squashed and ((nodes := unsquashed(folded.tape)) != folded.tape.outputs).any():
+    if logits and not squashed and (nodes := unsquashed(folded.tape)) is not None:
         folded, squashed = fold(folded.tape, signature.dtype, typical, nodes=nodes), True
     if box is not None:
         folded = with_limits(folded, box)

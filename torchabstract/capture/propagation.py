@@ -65,19 +65,23 @@ class NodeErrors:
     def _add(self, nodes: slice, weight: Array, index: Ids, own: Array, length: float = math.inf) -> None:
         """The nodes' errors are weight · error[index], give or take `own`, of at most this length."""
         crude = absolute(weight, index, self.total)
-        columns = len(self._forms.columns(index)) if self._correlated and crude.any() else 0
-        entries = max(len(weight), min(index.size, nodes.start)) * columns
-        if columns and weight.size * columns <= MAX_WORK and self._forms.entries + entries <= MAX_STORED:
+
+        def fit(columns: int) -> bool:
+            entries = self._forms.entries + max(len(weight), min(index.size, nodes.start)) * columns
+            return columns > 0 and weight.size * columns <= MAX_WORK and entries <= MAX_STORED
+
+        # Counting a form's columns takes time, and mostly all earlier nodes would fit.
+        if self._correlated and crude.any() and (fit(nodes.start) or fit(len(self._forms.columns(index)))):
             form, unformed = self._forms.combine(weight, index), SLACK * crude
             self._forms.store(nodes, form)
             formed, parts = self._by_ball(form)
             for matrix, errors, radius in parts:
                 formed += np.fmin(errors, np.linalg.norm(matrix, axis=1) * radius)
         else:
-            formed, unformed = np.zeros_like(crude), crude
-        self._own[nodes] = (own + unformed) * (1 + SLACK)
-        self.total[nodes] = (formed + self._own[nodes]) * (1 + SLACK)
-        self._forms.variable[nodes] = self._own[nodes] != 0
+            formed, unformed = np.zeros(len(crude)), crude
+        self._own[nodes] = own = (own + unformed) * (1 + SLACK)
+        self.total[nodes] = (formed + own) * (1 + SLACK)
+        self._forms.variable[nodes] = own != 0
         if self._measured and length < math.inf:
             self._balls.append((nodes, (length + _length(unformed)) * (1 + SLACK)))
 

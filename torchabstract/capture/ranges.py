@@ -120,7 +120,7 @@ def step_range(step: Step, lower: Array, upper: Array, curved: bool) -> Box:
     low, high = lower[step.index], upper[step.index]
     match step:
         case Kinks():
-            corners = np.stack([low, np.clip(0, low, high), high])
+            corners = np.array([low, np.minimum(np.maximum(low, 0), high), high])
             values = np.where(corners < 0, step.slope * corners, corners)
             low, high = values.min(0), values.max(0)
             return low - 4 * UNIT * abs(low), high + 4 * UNIT * abs(high)
@@ -150,10 +150,14 @@ def input_ranges(tape: Tape, box: Box) -> Box:
     return lower, upper
 
 
-def node_ranges(tape: Tape, box: Box) -> Box:
+def node_ranges(tape: Tape, box: Box, known: Box | None = None) -> Box:
+    """`known` holds any bounds on the nodes that are proved already."""
     (lower, upper), curved = input_ranges(tape, box), tape.curved
     for step in tape.steps:
-        lower[step.nodes], upper[step.nodes] = step_range(step, lower, upper, curved)
+        low, high = step_range(step, lower, upper, curved)
+        if known:
+            low, high = np.fmax(low, known[0][step.nodes]), np.fmin(high, known[1][step.nodes])
+        lower[step.nodes], upper[step.nodes] = low, high
     return lower, upper
 
 

@@ -7,7 +7,7 @@ Every way in which an input's value could reach Python is refused, so the one ru
 
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
@@ -45,12 +45,11 @@ LEAK = (
 )
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
+def tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, (list, tuple, dict)):
+        items = value.values() if isinstance(value, dict) else value
+        return [tensor for item in items for tensor in tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []
 
 
 def address_of(tensor: Tensor) -> int | None:
@@ -118,7 +117,7 @@ class Watcher(TorchDispatchMode):
             return []
         given = {spec.name: arg for spec, arg in zip(operator._schema.arguments, args, strict=False)} | kwargs
         specs = (spec for spec in operator._schema.arguments if spec.alias_info and spec.alias_info.is_write)
-        written = list(tensors_in([given.get(spec.name) for spec in specs]))
+        written = tensors_in([given.get(spec.name) for spec in specs])
         if {address_of(p) for p in self.model.parameters()} & {address_of(t) for t in written} - {None}:
             self.refuse("changes its own weights as it runs; apply the change once, outside forward")
         return written
@@ -141,8 +140,8 @@ class Recorder(Watcher):
         self._storages: dict[int | None, tuple[torch.UntypedStorage, torch.dtype, Ids]] = {}
         self._write(row, np.arange(self.tape.inputs.start, self.tape.inputs.stop))
 
-    def _view(self, tensor: Tensor) -> Ids:
-        _, dtype, ids = self._storages[address_of(tensor)]
+    def _view(self, tensor: Tensor, address: int | None) -> Ids:
+        _, dtype, ids = self._storages[address]
         if dtype != tensor.dtype or tensor.is_neg():
             self.refuse(f"reinterprets the bits of a {dtype} tensor; convert it with .to()")
         strides = [stride * ids.itemsize for stride in tensor.stride()]
@@ -153,25 +152,34 @@ class Recorder(Watcher):
             self.refuse("makes a sparse or quantized tensor; use the dense floating-point model")
         if not tensor.numel():
             return
-        if address_of(tensor) not in self._storages:
+        if (address := address_of(tensor)) not in self._storages:
             storage = tensor.untyped_storage()
             blank = np.full(storage.nbytes() // tensor.element_size(), CONSTANT)
-            self._storages[address_of(tensor)] = storage, tensor.dtype, blank
-        self._view(tensor)[...] = ids
+            self._storages[address] = storage, tensor.dtype, blank
+        self._view(tensor, address)[...] = ids
 
     def _write_opaque(self, tensors: list[Tensor], sources: list[Ids], complaint: str) -> None:
         for tensor in tensors:
             origin = np.concatenate([ids.ravel() for ids in sources])
             self._write(tensor, self.tape.opaque(origin, tensor.shape, f"{self.layer()} {complaint}"))
 
+    def _traced(self, tensor: Tensor) -> Ids | None:
+        """A view of the tensor's ids, if any of its elements depends on the input."""
+        if (address := address_of(tensor)) not in self._storages:
+            return None
+        ids = self._view(tensor, address)
+        return ids if np.count_nonzero(ids != CONSTANT) else None
+
     def depends(self, value: Any) -> bool:
-        known = (tensor for tensor in tensors_in(value) if address_of(tensor) in self._storages)
-        return any(self._view(tensor).max() != CONSTANT for tensor in known)
+        return any(self._traced(tensor) is not None for tensor in tensors_in(value))
 
     def read(self, tensor: Tensor) -> Ids:
-        ids = self._view(tensor).copy() if self.depends(tensor) else np.full(tensor.shape, CONSTANT)
-        fixed = ids == CONSTANT
-        if fixed.any():
+        ids = self._traced(tensor)
+        return self._with_constants(tensor, np.full(tensor.shape, CONSTANT) if ids is None else ids.copy())
+
+    def _with_constants(self, tensor: Tensor, ids: Ids) -> Ids:
+        """Fills in nodes for the elements that do not depend on the input."""
+        if np.count_nonzero(fixed := ids == CONSTANT):
             # Memory that is yet to be filled may hold anything, so only using a NaN is an error.
             values, nodes = numbers(tensor)[fixed], ids[fixed]
             finite = np.isfinite(values)
@@ -182,16 +190,18 @@ class Recorder(Watcher):
         return ids
 
     def _operand(self, value: Any, sources: list[Ids], copy: bool) -> Any:
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             return [self._operand(item, sources, copy) for item in value]
-        if self.depends(value):
-            sources.append(self.read(value))
-            return Traced(sources[-1], value.dtype)
-        return value.clone() if copy and isinstance(value, Tensor) else value
+        if not isinstance(value, Tensor):
+            return value
+        if (ids := self._traced(value)) is None:
+            return value.clone() if copy else value
+        sources.append(self._with_constants(value, ids.copy()))
+        return Traced(sources[-1], value.dtype)
 
-    def _make_room(self, name: str, args: tuple[Any, ...], pointwise: bool) -> None:
+    def _make_room(self, name: str, args: tuple[Any, ...], tensors: list[Tensor], pointwise: bool) -> None:
         """A small file can describe huge tensors, so look at sizes before a kernel runs."""
-        operands = max((tensor.numel() for tensor in tensors_in(args)), default=0)
+        operands = max(map(Tensor.numel, tensors), default=0)
         size = max(operands, limits.result_size(name, args, pointwise))
         self._touched += size
         limits.require_at_most(size, limits.WEIGHTS, "elements in a tensor")
@@ -203,9 +213,11 @@ class Recorder(Watcher):
         if name not in RULES and (result := self.decomposed(func, args, kwargs)) is not NotImplemented:
             return result
         self.require_repeatable(func)
-        self._make_room(name, args, torch.Tag.pointwise in tags)
+        self._make_room(
+            name, args, tensors := tensors_in((*args, *kwargs.values())), torch.Tag.pointwise in tags
+        )
         written = self.written(func, args, kwargs)
-        if name in SHAPE_ONLY or not self.depends((args, kwargs)):
+        if name in SHAPE_ONLY or all(self._traced(tensor) is None for tensor in tensors):
             return func(*args, **kwargs)
         if torch.Tag.inplace_view in tags and name not in ("resize_", "resize_as_", "set_"):
             return func(*args, **kwargs)
@@ -213,13 +225,11 @@ class Recorder(Watcher):
         sources: list[Ids] = []
         operands = self._operand(args, sources, copy=bool(written))
         named = {key: self._operand(value, sources, False) for key, value in kwargs.items()}
-        result = func(*args, **kwargs)
+        returned = tensors_in(result := func(*args, **kwargs))
         results = written + [
-            t
-            for t in tensors_in(result)
-            if address_of(t) not in self._storages and all(t is not w for w in written)
+            t for t in returned if address_of(t) not in self._storages and all(t is not w for w in written)
         ]
-        if next(tensors_in([result, written]), None) is None:
+        if not (returned or written):
             self.refuse(LEAK.format(name))
         if not results:  # a view
             return result

@@ -1,5 +1,6 @@
 """A bound on the model's own floating-point error, for any order of summation."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,7 @@ from .ranges import (
     step_range,
 )
 from .steps import (
+    BLOCK,
     ONE,
     Array,
     Box,
@@ -44,6 +46,7 @@ class Format:
     largest: float
 
     @classmethod
+    @functools.cache
     def of(cls, dtype: torch.dtype) -> "Format":
         if not dtype.is_floating_point:
             return cls(0.0, 0.0, torch.iinfo(dtype).max)
@@ -63,7 +66,8 @@ def _sum_error(step: Sums, lower: Array, upper: Array) -> Array:
         return np.zeros(len(step.weight))
     form, index, size = Format.of(step.dtype), step.index, abs(step.weight)
     extent = magnitude(lower, upper)
-    variable = np.where(np.arange(len(extent)) == ONE, 0, extent)
+    variable = extent.copy()
+    variable[ONE] = 0
     used = (size != 0).astype(np.float64)
     terms = weighted(used, index, np.sign(extent))  # adding an exact zero is exact
     total = weighted(size, index, extent)
@@ -78,7 +82,9 @@ def _sum_error(step: Sums, lower: Array, upper: Array) -> Array:
     partial = np.maximum(positive, negative) * (1 + form.growth(step.roundings + 1))
 
     extra = form.growth(step.roundings)
-    error = extra * total + form.unit * (1 + extra) * products + form.growth((terms - 1).clip(0)) * partial
+    error = (
+        extra * total + form.unit * (1 + extra) * products + form.growth(np.maximum(terms - 1, 0)) * partial
+    )
     flushed = 2 * terms * (1 + min(step.roundings, 16))
     if step.dtype != torch.float16 or step.roundings:  # no hardware reads a stored float16 as 0
         flushed += weighted(size, index, np.sign(variable)) + weighted(used, index, variable)
@@ -114,12 +120,13 @@ class _Fusion:
 
 
 def _kink_error(step: Kinks, low: Array) -> Array:
-    if step.dtype is None:
-        return np.zeros_like(low)
+    exact = (step.slope == 0) | (abs(step.slope) == 1) | (low >= 0)
+    if step.dtype is None or exact.all():
+        return np.zeros(len(low))
     form, product = Format.of(step.dtype), abs(step.slope) * np.maximum(-low, 0)
     error = form.growth(2) * product + form.underflow * (1 + abs(step.slope) + abs(low))
     error = np.where((product + error <= form.largest) & (abs(step.slope) <= form.largest), error, np.inf)
-    return np.where(np.isin(step.slope, (-1, 0, 1)) | (low >= 0), 0, error)
+    return np.where(exact, 0, error)
 
 
 def _curve_size(step: Curves, argument: Array, value: Array) -> Array:
@@ -184,6 +191,8 @@ def _fresh_error(step: Step, errors: NodeErrors) -> Array:
     """What the step adds to the error, given the ranges of its operands as computed."""
     lower, upper = errors.lower[: step.nodes.start], errors.upper[: step.nodes.start]
     match step:
+        case Sums() if step.weight.size <= BLOCK:
+            return _sum_error(step, lower, upper)
         case Sums():
             parts = blocks(step.weight, step.index, step.nodes.start)
             return np.concatenate(

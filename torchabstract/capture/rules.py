@@ -88,16 +88,18 @@ def _coarse_roundings(out: Tensor, kernel: str) -> int:
 
 
 def _product(call: Call, ids: Ids, weight: Tensor, alpha: float, bias: Array, roundings: int) -> Ids:
-    """alpha·ids @ weight + bias."""
+    """alpha·ids @ weight + bias, for a bias of two axes that broadcasts."""
     inputs, outputs = weight.shape
     roundings += _coarse_roundings(call.out, "matmul")
     rows = []
-    for row, shift in zip(ids, np.broadcast_to(bias, (len(ids), outputs)), strict=True):
+    for place, row in enumerate(ids):
         terms = np.empty((outputs, 1 + inputs))  # the only copy of what may be most of the model
-        torch.from_numpy(terms)[:, 1:].copy_(weight.detach().cpu().T).mul_(alpha)
-        terms[:, 0] = shift
-        rows.append(call.tape.affine(np.append(ONE, row), terms, call.out.dtype, roundings))
-    return np.stack(rows)
+        torch.from_numpy(terms[:, 1:].T).copy_(weight.detach().cpu())
+        if alpha != 1:
+            terms[:, 1:] *= alpha
+        terms[:, 0] = bias[place if len(bias) > 1 else 0]
+        rows.append(call.tape.affine(np.concatenate([[ONE], row]), terms, call.out.dtype, roundings))
+    return np.array(rows)
 
 
 def _matrix(x: Any, shape: tuple[int, ...], item: int | None = None) -> Any:

@@ -145,6 +145,8 @@ def weighted(weight: Array, index: Ids, values: Array) -> Array:
     """The sums of a Sums step, for `values` of shape (nodes,) or (nodes, columns)."""
     if len(index) == 1:
         return weight @ values[index[0]]
+    if index.shape[1] == 1:  # like any sum it starts from 0, and so never gives −0
+        return 0.0 + (weight if values.ndim > 1 else weight[:, 0]) * values[index[:, 0]]
     if values.ndim == 1:
         return np.einsum("ij,ij->i", weight, values[index])
     if not values.size:
@@ -166,4 +168,6 @@ def blocks(weight: Array, index: Ids, nodes: int) -> Iterator[tuple[Array, Ids]]
 
 def absolute(weight: Array, index: Ids, values: Array) -> Array:
     """`weighted` with every weight made positive."""
+    if weight.size <= BLOCK:
+        return weighted(abs(weight), index, values)
     return np.concatenate([weighted(abs(part), ids, values) for part, ids in blocks(weight, index, 0)])

@@ -67,7 +67,8 @@ class Tape:
         within: tuple[Array, Array] | None = None,
     ) -> Ids:
         """Sums over the last axis of index and weight, which broadcast against each other."""
-        *rows, terms = shape = np.broadcast_shapes(index.shape, weight.shape)
+        shared = index.shape == weight.shape[-1:]
+        *rows, terms = shape = weight.shape if shared else np.broadcast_shapes(index.shape, weight.shape)
         self.make_room(math.prod(shape))
         self._weights += math.prod(shape)
         if not np.isfinite(weight).all():
@@ -75,7 +76,7 @@ class Tape:
                 "has a weight or constant that is not finite (NaN or inf); retrain or repair it"
             )
         index = index[None] if index.shape == (terms,) else np.broadcast_to(index, shape).reshape(-1, terms)
-        weight = np.broadcast_to(weight, shape).reshape(-1, terms)
+        weight = (weight if shared else np.broadcast_to(weight, shape)).reshape(-1, terms)
         return self._add(Sums, tuple(rows), index, weight, dtype, roundings, within)
 
     def sum(self, *terms: tuple[Array | float, Ids | int], **options: Any) -> Ids:
@@ -137,7 +138,7 @@ class Tape:
 
     @property
     def curved(self) -> bool:
-        return not all(isinstance(step, Sums | Kinks) for step in self.steps)
+        return not all(isinstance(step, (Sums, Kinks)) for step in self.steps)
 
     def _mark_softmax_head(self) -> None:
         """A softmax is the head if the outputs are an affine map of it, and of nothing else."""

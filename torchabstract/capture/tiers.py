@@ -61,6 +61,8 @@ class Tier:
 
     def __call__(self, x: Tensor) -> Tensor:
         z = self.layer.pre(x)
+        if self.layer.kind is None and not (self.products or self.norms):
+            return self.layer.activate(z, overwrite=True)
         # Until it is balanced for a domain, a divisor may be on either side of 0.
         plain, a, b, *groups = self.split(
             torch.where(self.layer.kinds == RECIPROCAL, 1 / z, self.layer.activate(z))

@@ -7,13 +7,14 @@ from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..errors import ArgumentError, DomainError, EmptyRegion
 from ..files import write_atomically
 from ..messages import quote
-from ..precision import round_down, round_up, spacing
+from ..precision import round_out, spacing
 from ..reading import FilePath, read_json, read_text
 from . import containment, from_data, json_format, programs, rows, sampling, tables, unions, vnnlib, wording
 from .constraints import Constraint, checked_constraints, require_few_rows
@@ -396,13 +397,15 @@ class Domain(Part):
     def outward(self, dtype: torch.dtype) -> "Domain":
         """A domain that holds every pair of this one both before and after a cast to dtype."""
         with torch.inference_mode(False):
-            lower, upper = round_down(self.lower, dtype), round_up(self.upper, dtype)
+            lower, upper = round_out(self.lower, self.upper, dtype)
             self._check_fits(lower, upper, dtype)
-            gap = spacing(torch.maximum(lower.abs(), upper.abs()), dtype)
-            exact = (self.step == 0) | (self.integer & (gap <= 1)) | (dtype == torch.float64)
-            wider = torch.nextafter(self.step + gap, torch.full_like(gap, math.inf))
-            step = torch.where(exact, self.step, wider).masked_fill(self.lower == self.upper, 0)
-            step = torch.where(self.integer, step.floor(), step)
+            step = self.step
+            if step.numpy().min() < math.inf:
+                gap = spacing(torch.maximum(lower.abs(), upper.abs()), dtype)
+                exact = (step == 0) | (self.integer & (gap <= 1)) | (dtype == torch.float64)
+                step = step.where(exact, torch.nextafter(step + gap, torch.full_like(gap, math.inf)))
+                step = torch.where(self.integer, step.floor(), step)
+            step = step.masked_fill(self.lower == self.upper, 0)
             union = tuple(part.outward(dtype)._with(step=step) for part in self._union)
             cuts = self.widened_cuts(dtype) | {"inner_point": self.inner_point} if self.is_cut else {}
             return self._with(lower=lower, upper=upper, step=step, _union=union, **cuts)
@@ -410,7 +413,7 @@ class Domain(Part):
     def inward(self, dtype: torch.dtype) -> "Domain":
         """This domain with bounds that are values of dtype; the nearest value where none lies inside."""
         with torch.inference_mode(False):
-            lower, upper = round_up(self.lower, dtype), round_down(self.upper, dtype)
+            lower, upper = round_out(self.upper, self.lower, dtype)[::-1]
             nearest = (self.lower / 2 + self.upper / 2).to(dtype).double()
             empty = lower > upper
             lower, upper = torch.where(empty, nearest, lower), torch.where(empty, nearest, upper)
@@ -420,7 +423,7 @@ class Domain(Part):
             )
 
     def _check_fits(self, lower: Tensor, upper: Tensor, dtype: torch.dtype) -> None:
-        for i in (~(lower.isfinite() & upper.isfinite())).nonzero().flatten().tolist():
+        for i in (~(np.isfinite(lower.numpy()) & np.isfinite(upper.numpy()))).nonzero()[0].tolist():
             raise DomainError(
                 f"input {quote(self.names[i])} ({self.describe(i)}) exceeds what the model's {dtype} can "
                 "hold; narrow its range or convert the model with .double()"

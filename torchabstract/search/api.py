@@ -13,6 +13,7 @@ from ..budget import Budget
 from ..domain import Domain
 from ..lanes import Workers
 from ..network import Layer, Network
+from ..precision import without_autocast
 from ..question import Answer, Question, Status, Stop, output_rows
 from . import exhaustive
 from .capacity import one_torch_thread
@@ -50,7 +51,7 @@ def _working_on(network: Network, threads: int = 1) -> Iterator[Workers]:
     device = network.device
     with (
         torch.inference_mode(),
-        torch.autocast(device.type, enabled=False),
+        without_autocast(device.type),
         one_torch_thread(device),
         Workers(device, threads) as workers,
     ):

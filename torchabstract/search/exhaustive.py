@@ -4,16 +4,23 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..activations import KINK, Interval, curve
 from ..domain import Domain
-from ..network import TINY, UNIT, Network
+from ..network import TINY, UNIT, Layer, Network
 from ..question import Answer, Question, Status, Stop
 from .witnesses import proved_change
 
-MAX_VALUES, MAX_AXIS, BLOCK = 1 << 23, 1 << 12, 1 << 16
+MAX_VALUES, MAX_AXIS, MAX_GROUP = 1 << 23, 1 << 12, 1 << 8
+
+BLOCK = 1 << 15
+"""Values of one layer that are worked on at once, so that they stay in the cache."""
+
+LONG_RUN = 256
+"""Points in a row that are enough to add at full speed."""
+
 OPERATIONS_PER_SECOND = 4e9
 """A cautious rate for one core, counted as in `worthwhile`."""
 
@@ -27,20 +34,23 @@ class Axis(NamedTuple):
 
 def worthwhile(network: Network, domain: Domain, questions: Sequence[Question], seconds: float) -> bool:
     """Whether enumeration applies and is quicker than a search is likely to be."""
-    width, size = domain.upper - domain.lower, torch.maximum(-domain.lower, domain.upper)
-    exact = (domain.lower.to(network.dtype) == domain.lower) & (size * torch.finfo(network.dtype).eps <= 1)
-    if not (exact & ((width == 0) | (domain.integer & (domain.step >= width)))).all():
+    lower, upper, step = domain.lower.numpy(), domain.upper.numpy(), domain.step.numpy()
+    if max(-lower.min(), upper.max()) > 1 / torch.finfo(network.dtype).eps:
+        return False
+    if not ((lower == upper) | (domain.integer.numpy() & (step >= upper - lower))).all():
+        return False
+    if not torch.equal(domain.lower.to(network.dtype).double(), domain.lower):
         return False
     if any((question.signed and question.ordered) or question.within is not None for question in questions):
         return False
-    counts = width + 1
-    if any(len(group.columns) ** 2 > BLOCK for group in domain.one_hot.values()):
+    counts = upper - lower + 1
+    if any(len(group.columns) > MAX_GROUP for group in domain.one_hot.values()):
         return False
     for group in domain.one_hot.values():
         counts[list(group.columns)] = (len(group.columns) + group.at_most_one) ** (1 / len(group.columns))
     if counts.max() > MAX_AXIS:
         return False
-    points, rows = float(counts.prod()), [len(question.outputs) for question in questions]
+    points, rows = math.prod(counts.tolist()), [len(question.outputs) for question in questions]
     passes = 1 + sum(question.fill is not None for question in questions) / 2
     each = passes * sum(layer.weight.numel() / 6 + 3 * len(layer.bias) for layer in network.layers) + 8 * sum(
         rows
@@ -54,19 +64,20 @@ def solve(
 ) -> tuple[list[Answer], bool]:
     """Exact answers up to rounding, and whether the bound on that is small; in deep networks it is not."""
     error, axes = _rounding(network, domain, questions), _axes(domain)
-    if not error.max() < 1e100:
+    if not float(error.max()) < 1e100:
         return [], False
+    axes.sort(key=lambda axis: axis.columns[0] not in questions[0].columns)  # which spares `_answer` a copy
     sharp = True
     table, tabled, uppers, pairs, rows = error, None, [], [], []
     for question in questions:
         outputs = question.outputs.to(error)
+        noise = float((outputs.abs() @ error).max())
         if question.outputs is not tabled:
             table, tabled = _values(network, axes, outputs), question.outputs
-            values = Interval(table.amin(1), table.amax(1))
-            scale = (values.width + 1e-4 * values.magnitude).max()
-            sharp &= bool((outputs.abs() @ error).max() <= 1e-7 * scale)
+            ends = zip(table.amin(1).tolist(), table.amax(1).tolist(), strict=True)
+            sharp &= noise <= 1e-7 * max(high - low + 1e-4 * max(-low, high) for low, high in ends)
         value, pair, row = _answer(network, axes, question, outputs, table)
-        uppers.append(value + 2 * float((outputs.abs() @ error).max()) + TINY)
+        uppers.append(value + 2 * noise + TINY)
         pairs.append(pair)
         rows.append(row)
     with torch.inference_mode(False):  # They leave the search.
@@ -97,23 +108,36 @@ def _axes(domain: Domain) -> list[Axis]:
 
 def _values(network: Network, axes: list[Axis], outputs: Tensor) -> Tensor:
     """(rows, points): the outputs on the whole grid, the last axis running fastest."""
-    first, widest = network.layers[0], max(len(layer.bias) for layer in network.layers)
-    # The first layer is a sum of one term for each axis: a block of the grid plus an offset for each block.
-    block, offsets = first.bias[:, None], first.bias.new_zeros(len(first.bias), 1)
+    layers, widest = network.layers, max(len(layer.bias) for layer in network.layers)
+    block, offsets = (
+        torch.from_numpy(part).to(outputs) for part in _first_sums(layers[0], axes, BLOCK // widest)
+    )
+    table = outputs.new_empty(len(outputs), offsets.shape[1] * block.shape[1])
+    rooms = [outputs.new_empty(0) for _ in layers]  # used again, as fresh memory costs more than the sums
+    count = max(1, BLOCK // (widest * block.shape[1]))
+    for part, values in zip(offsets.split(count, 1), table.split(count * block.shape[1], 1), strict=True):
+        z = torch.add(part[:, :, None], block[:, None], out=rooms[0].resize_(0)).flatten(1)
+        for layer, after, room in zip(layers, layers[1:], rooms[1:], strict=False):
+            h = layer.activate(z.T, overwrite=True).T
+            z = torch.addmm(after.bias[:, None], after.weight, h, out=room.resize_(0))
+        torch.mm(outputs, network.head(z.T).T if network.head else z, out=values)
+    return table
+
+
+def _first_sums(first: Layer, axes: list[Axis], most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first layer's sums, each (neurons, points): a block of the grid, and an offset for each block.
+
+    They take one term for each axis. NumPy is quicker than torch at so many small steps.
+    """
+    weight, block = first.weight.cpu().numpy(), first.bias.cpu().numpy()[:, None]
+    offsets = np.zeros_like(block)
     for columns, values in reversed(axes):
-        term = (first.weight[:, columns] @ outputs.new_tensor(values).T)[:, :, None]
-        if offsets.shape[1] == 1 and block.shape[1] * len(values) * widest <= BLOCK:
-            block = (term + block[:, None]).flatten(1)
+        term = (weight.take(columns, 1) @ np.array(values).T)[:, :, None]
+        if offsets.shape[1] == 1 and block.shape[1] < min(LONG_RUN, (most + 1) / len(values)):
+            block = (term + block[:, None]).reshape(len(weight), -1)
         else:
-            offsets = (term + offsets[:, None]).flatten(1)
-    results, rectified = [], [not (layer.curves or layer.slope.any()) for layer in network.layers]
-    for part in offsets.split(max(1, BLOCK // (widest * block.shape[1])), 1):
-        z = (part[:, :, None] + block[:, None]).flatten(1)
-        for layer, after, relu in zip(network.layers, network.layers[1:], rectified, strict=False):
-            h = z.clamp_(min=0) if relu else layer.activate(z.T).T
-            z = torch.addmm(after.bias[:, None], after.weight, h)
-        results.append(outputs @ (network.head(z.T).T if network.head else z))
-    return torch.cat(results, 1)
+            offsets = (term + offsets[:, None]).reshape(len(weight), -1)
+    return block, offsets
 
 
 def _answer(
@@ -130,12 +154,12 @@ def _answer(
     grid = table.view(-1, *(count for count, _ in shown)).permute(order).reshape(_count(moving), -1)
     highest, lowest = grid.amax(0), grid.amin(0)
     if question.fill is None:
-        pinned, changes = [], highest - lowest
+        pinned, changes = [], highest.sub_(lowest)
     else:
         pinned = [Axis(list(question.columns), [question.fill.tolist()])]
         filled = _values(network, pinned + kept, outputs).flatten()
         changes = highest - filled if question.signed else torch.cat([highest - filled, filled - lowest])
-    best = int(changes.argmax())
+    best = int(changes.cpu().numpy().argmax())  # torch takes ten times as long
     falls, place = divmod(best, grid.shape[1])
     row, rest = divmod(place, _count(kept))
     ends = [int(grid[:, place].argmax()), int(grid[:, place].argmin())]
@@ -165,17 +189,7 @@ def _rounding(network: Network, domain: Domain, questions: Sequence[Question]) -
     size, relative = size.to(network.device), 2 * UNIT * (network.n_outputs + 4)
     error = torch.zeros_like(size)
     for layer in network.layers:
-        reach = layer.weight.abs() @ size + layer.bias.abs()
-        error = layer.weight.abs() @ error + 2 * UNIT * (layer.weight.shape[1] + 4) * reach
-        reach = reach + 2 * error
-        if layer.curves:
-            size, steepness = layer.post_interval(-reach, reach).magnitude, layer.steepness(-reach, reach)
-            noise = curve.ERROR * (size + (layer.kinds != KINK) * (1 + layer.slope.abs()))
-        else:  # the same for kinks alone, in a tenth of the time
-            size = reach * (steepness := layer.slope.abs().clamp(min=1))
-            noise = 2 * UNIT * size
-        error = error * steepness + noise
-        size = size + error
+        size, error = layer.rounding(size, error)
     error = error + size * relative + TINY
     if head := network.head:
         squash = error.max() + relative + 16 * UNIT * sum(head.weight.shape)
