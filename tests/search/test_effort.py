@@ -31,6 +31,11 @@ def real(n):
     return Domain([-1.5] * n, [1.5] * n)
 
 
+def around_a_row(n, radius):
+    """Input 0 takes its whole range."""
+    return Domain([-1.5] + [0.3 - radius] * (n - 1), [1.5] + [0.3 + radius] * (n - 1))
+
+
 ONE_HOT = {"kind": range(6, 14)}
 CASES = {
     "two_layers": ([8, 16, 16, 1], real(8), {}, 60_000),
@@ -47,6 +52,8 @@ CASES = {
     "sigmoid_head": ([8, 16, 8, 1], real(8), {"head": "sigmoid"}, 50_000),
     "tanh": ([4, 10, 10, 1], real(4), {"curve": "tanh"}, 3_000),
     "gelu": ([6, 16, 1], real(6), {"curve": "gelu"}, 1_200),
+    "row": ([40, 64, 32, 1], around_a_row(40, 0.05), {}, 4_500),
+    "smooth_row": ([40, 32, 32, 1], around_a_row(40, 0.03), {"curve": "silu"}, 3_000),
 }
 
 

@@ -21,6 +21,7 @@ from torchabstract.question import Question
 from torchabstract.search.chain import Chain
 from torchabstract.search.proof import heads
 from torchabstract.search.proof.dual import certify, clip
+from torchabstract.search.proof.half_space import save_planes
 from torchabstract.search.proof.heads import Squash
 from torchabstract.search.proof.propagate import Propagation
 from torchabstract.search.proof.slopes import SlopeForms
@@ -75,7 +76,7 @@ def corner_pairs(network, domain, question):
             yield [(a, b, a - b) for a, b in zip(exact[x], exact[other], strict=True)]
 
 
-def _prove(member, chain, region, stop, multipliers, cutoff, boxes, clipped, bounds):
+def _prove(member, chain, region, stop, multipliers, cutoff, boxes, clipped, halved, bounds):
     box, cost, chord, beta = table(Hexagon, chain.rows), *(table(Pair, chain.rows) for _ in range(3))
     for i in rows(chain.everything):
         box[i], beta[i] = record(Hexagon, boxes, member)[i], record(Pair, multipliers, member)[i]
@@ -90,9 +91,17 @@ def _prove(member, chain, region, stop, multipliers, cutoff, boxes, clipped, bou
     for i in rows(chain.everything):
         record(Hexagon, boxes, member)[i] = box[i]
     bounds[member] = bound = certify(found, cost, chord, beta, pairs.cutting.table(Pair))
+    save_planes(chain, pairs, box, cost, bound, planes := table(Pair, chain.n + 1), torch.float64)
     clip(found, cost, bound - cutoff)
     for i in rows(chain.inputs):
         record(Hexagon, clipped, member)[i] = box[i]
+    for i in rows(chain.everything):
+        box[i] = record(Hexagon, boxes, member)[i]
+    found = Propagation(chain, pairs, box, region.most, with_cuts=False)
+    found.keep_above(bound * 0 + cutoff, planes)
+    found.run(slice(1, stop), lambda row: row >= 0, chain.rows)
+    for i in rows(chain.everything):
+        record(Hexagon, halved, member)[i] = box[i]
 
 
 PROVE = uncached(_prove)
@@ -118,7 +127,7 @@ def failures(seed, margins=True):
     found, cutoff = set(), math.nextafter(float(best[-1][2]), -math.inf)
     for name, stop in ("propagate", 0), ("substitute", chain.depth + 1):
         boxes = torch.tensor([-1e100, 1e100] * 3, dtype=torch.float64)[:, None].repeat(5, 1, chain.rows)
-        clipped, bounds = boxes[:, :, :3].clone(), boxes.new_empty(5)
+        clipped, halved, bounds = boxes[:, :, :3].clone(), boxes.clone(), boxes.new_empty(5)
         PROVE(
             CPU,
             5,
@@ -129,6 +138,7 @@ def failures(seed, margins=True):
             cutoff,
             boxes,
             clipped,
+            halved,
             bounds,
         )
         assert bounds.isfinite().all() and boxes.abs().max() < 1e50
@@ -136,6 +146,7 @@ def failures(seed, margins=True):
             name: all(holds(boxes[0], pair) for pair in pairs),
             "certify": float(bounds.min()) >= best[-1][2],
             "clip": all(holds(box, best) for box in clipped),
+            "half-space": all(holds(box, best) for box in halved),
         }
         found |= {step for step, passed in checks.items() if not passed}
     return found
@@ -149,7 +160,7 @@ def test_boxes_the_dual_bound_and_clipping_hold_in_exact_arithmetic(backend):
 
 def test_without_their_margins_they_do_not():
     found = set().union(*(failures(seed, margins=False) for seed in SEEDS))
-    assert found == {"propagate", "substitute", "certify", "clip"}
+    assert found == {"propagate", "substitute", "certify", "clip", "half-space"}
 
 
 def slope_bound_holds(seed, multiplier, scale=1.0, margins=True):

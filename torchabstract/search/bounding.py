@@ -23,12 +23,13 @@ from ..lanes import (
 )
 from .chain import Chain
 from .goals import Goal, Goals
-from .guess.branch import Scores, Split, farness, input_bonus
+from .guess.branch import Scores, Split, advise, farness, input_bonus
 from .guess.estimate import bound_at, estimate
 from .guess.multipliers import Relaxation
 from .guess.settle import settle
 from .proof.boxes import on_logits, outward, split
 from .proof.dual import certify, clip
+from .proof.half_space import save_planes
 from .proof.propagate import Propagation
 from .region import Pairs, Region
 from .tuning import BranchTuning, DualTuning
@@ -40,6 +41,7 @@ class Findings(NamedTuple):
     value: Tensor  # about that of the pair at which the relaxation is largest
     reached: Tensor  # see Estimate
     narrowed: Tensor  # the mean share by which back-substitution narrowed a range
+    advice: Tensor  # see `advise`
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,8 @@ class Store(Pack):
     state: Tensor  # (slots, 2, rows): where the children's multipliers start
     cuts: Tensor  # (slots, 2, rows of the cuts): the same for theirs
     splits: Tensor  # (slots, 3, CANDIDATES): the most promising Splits
-    findings: Tensor  # (slots, 5, 1)
+    findings: Tensor  # (slots, fields, 1)
+    planes: Tensor  # (slots, 2, n + 1): see proof/half_space.py
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,14 +123,15 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
         place, cut, _promise = record(Split, jobs.splits, member)[level]
         split(box, chain.rows, place, cut, upper=(jobs.halves[member] >> level) & 1 > 0)
 
+    needed, linear = goal.squash.change_needed(cutoff), Variable()
     found = Propagation(chain, pairs, box, setting.tracked, with_cuts=jobs.levels == 0)
+    found.keep_above(needed, record(Pair, store.planes, parent))
     found.run(
         slice(jobs.first_substituted, jobs.last_substituted + 1), lambda row: row >= 0, jobs.most_substituted
     )
     logits, earlier = box.shifted(chain.logits.start), record(Findings, store.findings, parent)[0]
     within, extent = on_logits(goal, logits, chain.gamma)
     change = Variable(minimum(setting.changes[jobs.goal[member]], earlier.change, within.high))
-    needed, linear = goal.squash.change_needed(cutoff), Variable()
 
     relaxation, cost = Relaxation(fast, pairs, box, state, on_cuts, setting.dual), table(Pair, chain.rows)
     for i in rows(goal.logits):
@@ -142,6 +146,7 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
     empty = (found.overlap.value > 0) | (change.value < within.low)  # the second, after splits of a logit
     result = where(empty, -math.inf, minimum(earlier.bound, goal.squash.value(change.value, extent)))
 
+    rise = save_planes(chain, pairs, box, cost, linear.value, record(Pair, store.planes, child), fast.dtype)
     clip(found, cost, linear.value - needed)
     for _ in only_if(goal.anchored):
         _blame_the_head(relaxation, goal, result, change.value)
@@ -159,8 +164,9 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
         maximiser[i] = state[i]
     inside = settle(pairs, maximiser)
     narrowed = ratio(found.substitution.shrunk.value, found.substitution.tried.value)
+    advice = advise(earlier.change - needed, change.value - needed, rise, fast.curved > 0, setting.branch)
     findings = Findings(
-        result, change.value, *estimate(fast, goal, maximiser, inside), minimum(1.0, narrowed)
+        result, change.value, *estimate(fast, goal, maximiser, inside), minimum(1.0, narrowed), advice
     )
     record(Findings, store.findings, child)[0] = findings
 

@@ -14,7 +14,23 @@ from .pool import Pool
 from .problem import Problem
 
 
+class Parts(NamedTuple):
+    """The members of a batch. Each is what some splits leave of an entry."""
+
+    parent: Tensor
+    cutoff: Tensor
+    splits: Tensor  # (batch, 3, levels)
+    halves: Tensor  # see Jobs
+
+    @classmethod
+    def whole(cls, entries: Tensor, cutoff: Tensor) -> "Parts":
+        """The lower half of a cut at infinity."""
+        split = cutoff.new_tensor([0.0, math.inf, 0.0])[:, None]
+        return cls(entries, cutoff, split.expand(len(entries), -1, -1), torch.zeros_like(entries))
+
+
 class Children(NamedTuple):
+    parts: Parts
     goal: Tensor
     slot: Tensor
     findings: Findings
@@ -36,17 +52,8 @@ class Expander:
         self.hasty, self.effort, self.work = True, 1.0, 0.0
         self._credit, self._narrowed = 0.0, tuning.worthwhile
 
-    def _bound(
-        self,
-        entries: Tensor,
-        cutoff: Tensor,
-        splits: Tensor,
-        halves: Tensor,
-        steps: int,
-        passes: int,
-        substitute: bool,
-    ) -> Children:
-        """`splits` is (batch, 3, levels), and `cutoff` has a value for each member."""
+    def _bound(self, parts: Parts, steps: int, passes: int, substitute: bool) -> Children:
+        entries, cutoff, splits, halves = parts
         problem, pool = self.problem, self.pool
         steps = min(steps, capacity.steps_per_call(problem.chain, problem.workers, len(entries) * passes))
         goal, child = pool.goal[entries], pool.take_slots(len(entries))
@@ -69,7 +76,7 @@ class Expander:
         )
         bound(problem.workers, len(entries), self.setting, pool.store, jobs)
         self.work += len(entries) * (steps * passes + capacity.SETUP_STEPS)
-        return Children(goal, child, Findings(*pool.store.findings[child, :, 0].T), None)
+        return Children(parts, goal, child, Findings(*pool.store.findings[child, :, 0].T), None)
 
     def _worth(self) -> Tensor:
         """Where more steps leave children stuck, what is missing is often integrality, which inputs bring."""
@@ -81,33 +88,38 @@ class Expander:
     def roots(self, entries: Tensor, cutoff: Tensor) -> Children:
         problem = self.problem
         passes = 3 if len(problem.goals) <= 8 * self.batch else 1
-        cutoff = cutoff[problem.goals.question[self.pool.goal[entries]]]
-        nothing, region = cutoff.new_zeros(len(entries), 3, 0), problem.region
+        parts, region = Parts(entries, cutoff, cutoff.new_zeros(len(entries), 3, 0), entries), problem.region
         # The shared root knows neither a question's own box, nor a part, nor how cuts limit several steps.
         own_boxes = len(region.boxes) > 1 or bool(region.cuts.used and region.most > 1)
-        return self._bound(entries, cutoff, nothing, entries, int(self.tuning.root_steps), passes, own_boxes)
+        return self._bound(parts, int(self.tuning.root_steps), passes, own_boxes)
 
-    def children(self, entries: Tensor, cutoff: Tensor) -> Children:
+    def children(self, entries: Tensor, cutoff: Tensor, unsplit: Tensor | None = None) -> Children:
+        """Each entry has its own cutoff. An `unsplit` one gets a single child, which is only narrowed."""
         spare = int(self.batch * self.tuning.spare / len(entries))
-        cutoff = cutoff[self.problem.goals.question[self.pool.goal[entries]]]
         if self.hasty and spare >= 4:
             return self._several_levels(entries, cutoff, min(int(math.log2(spare)), self.tuning.most_levels))
-        return self._best_of(entries, cutoff, 1 if self.hasty else max(1, min(spare, CANDIDATES)))
+        tries, whole = 1 if self.hasty else max(1, min(spare, CANDIDATES)), None
+        if unsplit is not None:
+            whole, entries, cutoff = (
+                Parts.whole(entries[unsplit], cutoff[unsplit]),
+                *(x[~unsplit] for x in (entries, cutoff)),
+            )
+        return self._best_of(entries, cutoff, tries, whole)
 
     def _candidates(self, entries: Tensor, count: int) -> Tensor:
         """(entries, 3, count), with the best split in place of those that are not possible."""
         splits = self.pool.store.splits[self.pool.slot[entries], :, :count]
         return splits if count == 1 else splits.where(splits[:, 2:] >= 0, splits[:, :, :1])
 
-    def _bound_parts(self, entries: Tensor, cutoff: Tensor, splits: Tensor, halves: Tensor) -> Children:
+    def _bound_parts(self, parts: Parts) -> Children:
         """Close to the cutoff, precision pays."""
-        tuning, before = self.tuning, self.pool.bound[entries]
-        close = float((before - cutoff < tuning.close * before.abs()).double().mean())
-        on_inputs = float(self.costs.on_input[splits[:, 0].long()].double().mean())
+        tuning, before = self.tuning, self.pool.findings(parts.parent).bound
+        close = float((before - parts.cutoff < tuning.close * before.abs()).double().mean())
+        on_inputs = float(self.costs.on_input[parts.splits[:, 0].long()].double().mean())
         usual = tuning.neuron_steps + (tuning.input_steps - tuning.neuron_steps) * on_inputs
         self._credit += self._narrowed / tuning.worthwhile + 0.05
         substitute, steps = self._credit >= 1, int(usual * (1 + tuning.close_steps * close) * self.effort)
-        children = self._bound(entries, cutoff, splits, halves, steps, 1, substitute)
+        children = self._bound(parts, steps, 1, substitute)
         if substitute:
             self._credit, self._narrowed = 0.0, float(children.findings.narrowed.mean())
         # Children that do no better than their parents only double the tree. They need more steps.
@@ -117,21 +129,26 @@ class Expander:
         return children
 
     def _several_levels(self, entries: Tensor, cutoff: Tensor, levels: int) -> Children:
-        parts, splits = 1 << levels, self._candidates(entries, levels)
-        halves = torch.arange(parts, device=entries.device).repeat(len(entries))
-        entries, cutoff, splits = (x.repeat_interleave(parts, 0) for x in (entries, cutoff, splits))
-        return self._bound_parts(entries, cutoff, splits, halves)
+        count, splits = 1 << levels, self._candidates(entries, levels)
+        halves = torch.arange(count, device=entries.device).repeat(len(entries))
+        entries, cutoff, splits = (x.repeat_interleave(count, 0) for x in (entries, cutoff, splits))
+        return self._bound_parts(Parts(entries, cutoff, splits, halves))
 
-    def _best_of(self, entries: Tensor, cutoff: Tensor, tries: int) -> Children:
-        """The batch is laid out as (parents, tries, 2 halves)."""
+    def _best_of(self, entries: Tensor, cutoff: Tensor, tries: int, others: Parts | None) -> Children:
+        """The batch is laid out as (parents, tries, 2 halves), and then come the others."""
         layout, splits = (len(entries), tries, 2), self._candidates(entries, tries)
         members = torch.arange(math.prod(layout), device=entries.device)
         parent = members // (2 * tries)
-        own = splits[parent, :, members // 2 % tries, None]
-        children = self._bound_parts(entries[parent], cutoff[parent], own, members)
+        parts = Parts(entries[parent], cutoff[parent], splits[parent, :, members // 2 % tries, None], members)
+        children = self._bound_parts(
+            Parts(*map(torch.cat, zip(parts, others, strict=True))) if others else parts
+        )
+        if not len(entries):
+            return children
 
         place, _, promise = Split(*splits.unbind(1))
-        before, after = self.pool.bound[entries, None], children.findings.bound.view(layout)
+        before = self.pool.findings(entries).bound[:, None]
+        after, slots = (x[: len(members)].view(layout) for x in (children.findings.bound, children.slot))
         distance = before - cutoff[:, None]
         gains = ((before[..., None] - after) / distance[..., None]).nan_to_num_(0.0).clamp_(0, 1)
         gain = gains.mean(2).lerp((gains + 1e-4).prod(2).sqrt(), self.tuning.balance)
@@ -140,8 +157,10 @@ class Expander:
             return children
         bonus = input_bonus(farness(before, cutoff[:, None]), self.tuning.branch)
         best = torch.where(self.costs.on_input[place.long()], gain * bonus, gain).argmax(1)
-        self._share_findings(children.slot.view(layout), after, cutoff)
-        return children._replace(chosen=members // 2 % tries == best[parent])
+        self._share_findings(slots, after, cutoff)
+        chosen = torch.ones_like(children.slot, dtype=torch.bool)
+        chosen[: len(members)] = members // 2 % tries == best[parent]
+        return children._replace(chosen=chosen)
 
     def _share_findings(self, slots: Tensor, bounds: Tensor, cutoff: Tensor) -> None:
         """Every tried split covers all that matters of its parent, so what it shows holds for the others."""

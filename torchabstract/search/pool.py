@@ -24,6 +24,8 @@ def _untouched(like: Tensor, count: int) -> Tensor:
 class Pool:
     """Entry i has goal[i] and bound[i]; the rest of it is in slot[i] of the store.
 
+    It answers only for values above floor[i], if that is finite: another entry covers the rest.
+
     A goal that has not been looked at yet has the slot ROOT and takes no room.
     """
 
@@ -41,6 +43,7 @@ class Pool:
             state.new_zeros(1, 2, cuts),
             root.new_zeros(1, len(Split._fields), CANDIDATES),
             root.new_full((1, len(Findings._fields), 1), torch.inf),
+            torch.nn.functional.pad(state.new_zeros(1, 2, inputs), (0, 1), value=torch.inf),
         )
         self.capacity = memory // sum(part.nbytes for part in self._parts())
         self.restart(root[0, :0])
@@ -51,7 +54,7 @@ class Pool:
     def restart(self, bounds: Tensor) -> None:
         """Leave one entry for each goal."""
         self.bound, self.goal = bounds, torch.arange(len(bounds), device=bounds.device)
-        self.slot = torch.full_like(self.goal, ROOT)
+        self.slot, self.floor = torch.full_like(self.goal, ROOT), torch.full_like(bounds, -torch.inf)
         self._free, self._used = self.goal[:0], 1
 
     def __len__(self) -> int:
@@ -60,6 +63,9 @@ class Pool:
     @property
     def room(self) -> int:
         return self.capacity - self._used + len(self._free)
+
+    def findings(self, entries: Tensor) -> Findings:
+        return Findings(*self.store.findings[self.slot[entries], :, 0].T)
 
     def _reserve(self, count: int) -> None:
         """A small search stays small. A large one takes its whole cap at once, so that little is copied."""
@@ -87,16 +93,16 @@ class Pool:
     def release(self, slots: Tensor) -> None:
         self._free = torch.cat([slots, self._free])
 
-    def add(self, goal: Tensor, bound: Tensor, slot: Tensor) -> None:
+    def add(self, goal: Tensor, bound: Tensor, slot: Tensor, floor: Tensor) -> None:
         """Earlier entries keep their numbers."""
-        self.goal, self.bound, self.slot = map(
-            torch.cat, ((self.goal, goal), (self.bound, bound), (self.slot, slot))
+        self.goal, self.bound, self.slot, self.floor = map(
+            torch.cat, ((self.goal, goal), (self.bound, bound), (self.slot, slot), (self.floor, floor))
         )
 
     def remove(self, entries: Tensor) -> None:
         slots = self.slot[entries]
         self.release(slots[slots != ROOT])
         stay = torch.ones_like(self.slot, dtype=torch.bool).index_fill_(0, entries, False).nonzero()[:, 0]
-        self.goal, self.bound, self.slot = (
-            x.index_select(0, stay) for x in (self.goal, self.bound, self.slot)
+        self.goal, self.bound, self.slot, self.floor = (
+            x.index_select(0, stay) for x in (self.goal, self.bound, self.slot, self.floor)
         )

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from . import capacity
 from .expand import Children, Expander
+from .guess.branch import NARROW, STALLED
 from .pool import ROOT, Pool
 from .problem import Problem
 from .witnesses import Witnesses
@@ -37,6 +38,7 @@ class Tree:
         self.starved = torch.zeros_like(self.settled, dtype=torch.bool)  # lost subproblems to the memory cap
         self.served = torch.zeros_like(self.settled)  # the subproblems that each question has had expanded
         self.bounded = 0
+        self._mixed = False  # whether some entries of the last round had one child, which leaves room
         self._largest_round = self.batch * (16 if problem.device.type == "cpu" else 1)
 
     def _questions(self) -> Tensor:
@@ -73,8 +75,9 @@ class Tree:
 
     def _select(self, cutoff: Tensor, counts: Tensor, wanted: int) -> Tensor:
         """The most urgent entries of the questions that have had the least work."""
-        if len(self.pool) <= wanted:
+        if len(self.pool) <= wanted // (1 + self._mixed):
             return torch.arange(len(self.pool), device=cutoff.device)
+        wanted = min(wanted, len(self.pool))
         if len(counts) == 1:
             return self.pool.bound.topk(wanted).indices
         order = self.served.argsort(stable=True)
@@ -100,35 +103,68 @@ class Tree:
         self.expander.hasty, self.ceiling = False, self.ceiling.minimum(self.upper()[self.goals.question])
         self.pool.restart(self._first)
 
+    def _round(self, counts: Tensor) -> int:
+        """Going through a large pool takes time, so it gets larger rounds. Many questions can share one."""
+        batches = max(1 + len(self.pool) // (16 * self.batch), 2 * int(counts.count_nonzero()) // self.batch)
+        return min(self.batch * batches, self._largest_round)
+
     def grow(self, cutoff: Tensor, counts: Tensor) -> None:
         """Replace some subproblems by their children."""
-        pool, cutoff = self.pool, cutoff.maximum(self.settled)
+        pool, cutoff, members = self.pool, cutoff.maximum(self.settled), self._round(counts)
         if self.expander.hasty and len(pool) > self.problem.tuning.haste * self.batch:
             return self._start_again()
-        # Going through a large pool takes time, so it gets larger rounds.
-        members = min(self.batch * (1 + len(pool) // (16 * self.batch)), self._largest_round)
         if self._make_room(members, cutoff):
             return None
-        entries = self._select(cutoff, counts, members // 2)
+        entries = self._select(cutoff, counts, members if self._mixed else members // 2)
         if len(fresh := entries[pool.slot[entries] == ROOT]):
-            entries, children = fresh, self.expander.roots(fresh, cutoff)
+            entries, children = fresh, self.expander.roots(fresh, self._serve(fresh, cutoff))
+            self._admit(children, cutoff)
         else:
-            children = self.expander.children(entries, cutoff)
-        self.served += torch.bincount(self.goals.question[pool.goal[entries]], minlength=len(cutoff))
-        self._admit(children, cutoff)
+            entries, children = self._expand(entries, cutoff, members)
         pool.remove(entries)
         return self.witnesses.follow(children, pool.store.state)
 
+    def _serve(self, entries: Tensor, cutoff: Tensor) -> Tensor:
+        """Count the entries' turn, and return their own cutoffs."""
+        question = self.goals.question[self.pool.goal[entries]]
+        self.served += torch.bincount(question, minlength=len(cutoff))
+        return cutoff[question].maximum(self.pool.floor[entries])
+
+    def _expand(self, entries: Tensor, cutoff: Tensor, members: int) -> tuple[Tensor, Children]:
+        """Admit up to `members` children of the first entries. Also returns the entries that they replace.
+
+        A stalled entry is split by value. Its one child takes the values above a raised cutoff, where the
+        half-space is narrow. The entry keeps the rest, and that cutoff becomes its bound.
+        """
+        pool, tuning = self.pool, self.problem.tuning
+        advice = pool.findings(entries).advice
+        self._mixed = bool(advice.any())
+        if not self._mixed:
+            entries = entries[: members // 2]
+            self._admit(children := self.expander.children(entries, self._serve(entries, cutoff)), cutoff)
+            return entries, children
+        own = cutoff[self.goals.question[pool.goal[entries]]].maximum(pool.floor[entries])
+        raised = own.lerp(pool.bound[entries], tuning.floor_share)
+        stalled = (advice == STALLED) & (raised - own > tuning.least_floor * own.abs())
+        unsplit = stalled | (advice == NARROW)
+        count = int(((2 - unsplit.long()).cumsum(0) <= members).sum())
+        entries, raised, stalled, unsplit = (x[:count] for x in (entries, raised, stalled, unsplit))
+        own = raised.where(stalled, self._serve(entries, cutoff))
+        self._admit(children := self.expander.children(entries, own, unsplit), cutoff)
+        pool.bound[entries[stalled]] = raised[stalled]
+        return entries[~stalled], children
+
     def _admit(self, children: Children, cutoff: Tensor) -> None:
-        goal, slot, findings, chosen = children
-        bound, limit = findings.bound, cutoff[self.goals.question[goal]]
+        (parent, floor, *_), goal, slot, findings, chosen = children
+        bound, limit = findings.bound.minimum(self.pool.bound[parent]), cutoff[self.goals.question[goal]]
         if chosen is not None:
             bound = bound.masked_fill(~chosen, -torch.inf)
-        stays = (bound > limit) & (self.pool.store.splits[slot, 2, 0] >= 0)
+        matters, splits = bound > floor, self.pool.store.splits[slot, 2, 0] >= 0
+        stays = matters & splits
         # A box that stays has lost its part below the cutoff, so the cutoff stands for that part.
-        self._settle(torch.where(stays, limit, bound), goal)
+        self._settle(torch.where(matters & ~splits, bound, bound.minimum(limit)), goal)
         kept = stays.nonzero()[:, 0]
-        self.pool.add(goal[kept], bound[kept], slot[kept])
+        self.pool.add(goal[kept], bound[kept], slot[kept], floor[kept])
         self.pool.release(slot[~stays])
         self.bounded += len(goal)
 

@@ -57,6 +57,10 @@ class BranchTuning(Pack):
     trust: float = 0.53  # the power to which a split's measured pay-off enters its score
     prior_trials: float = 2.0
     memory: float = 0.9999
+    narrow_room: float = 1.0  # see `advise` for these four
+    narrow_gain: float = 0.2
+    stalled_room: float = 2.0
+    stalled_gain: float = 0.05
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,8 @@ class Tuning:
     most_tracked: int = 64  # a larger group of inputs gets no linear form of δ
     most_levels: int = 3  # splits at a time, in haste
     haste: float = 0.76  # once this many batches of subproblems are open, the question is not an easy one
+    floor_share: float = 0.5  # values are split at this share of the way from the cutoff to the bound
+    least_floor: float = 0.01  # if that raises the cutoff by this share
 
     starts: float = 23.0  # of a question's first hunt
     first_steps: float = 13.0

@@ -130,7 +130,7 @@ class Witnesses:
 
     def follow(self, children: "Children", states: Tensor) -> None:
         """Offer the maximisers of some relaxations, and remember one as a start for the next hunt."""
-        goal, slot, findings, _ = children
+        _, goal, slot, findings, _ = children
         question = self.problem.goals.question[goal]
         self.lead[question], self.lead_goal[question] = slot, goal
         self.offer(findings.value, findings.reached, goal, states, slot)

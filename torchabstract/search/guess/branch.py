@@ -29,6 +29,7 @@ from ..tuning import BranchTuning
 from .multipliers import Relaxation
 
 CANDIDATES = 6
+SPLIT, NARROW, STALLED = range(3)
 
 
 class Split(NamedTuple):
@@ -51,6 +52,19 @@ def farness(change: Tensor, needed: Tensor) -> Tensor:
 def input_bonus(far: Tensor, tuning: BranchTuning) -> Tensor:
     """The factor by which input splits are favoured: the more, the further the tree has to go."""
     return tuning.input_bonus * _power(far, tuning.bonus_growth) * maximum(1.0, far / tuning.far)
+
+
+def advise(before: Tensor, after: Tensor, rise: Tensor, curved: bool, tuning: BranchTuning) -> Tensor:
+    """What to do with a subproblem whose distance from the cutoff has gone from `before` to `after`.
+
+    Its half-space is narrow if that distance is small beside the `rise` of its plane. While rounds gain
+    much, it is then enough to NARROW it again. If they gain little it has STALLED, unless it has only
+    kinks, which splits settle for good.
+    """
+    gain = minimum(1.0, 1 - after / before)
+    narrow = (after < tuning.narrow_room * rise) & (gain > tuning.narrow_gain)
+    stalled = (after < tuning.stalled_room * rise) & (gain < tuning.stalled_gain) & curved
+    return where(narrow, NARROW, where(stalled, STALLED, constant(SPLIT)))
 
 
 class Scores:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ...activations import TINY, Hexagon, Interval
-from ...lanes import Table, Variable, number, only_if, rows, sequence, table, where
+from ...activations import TINY, Hexagon, Interval, Pair
+from ...lanes import Table, Variable, if_any, number, only_if, rows, sequence, table, where
 from ..chain import Chain
 from ..region import Pairs
+from .half_space import HalfSpace
 from .substitute import Substitution
 
 
@@ -50,19 +51,29 @@ class Propagation:
         self, chain: Chain, pairs: Pairs, box: Table[Hexagon], tracked: int, with_cuts: bool
     ) -> None:
         self.chain, self.pairs, self.box, self.tracked = chain, pairs, box, tracked
+        pairs.narrow(box)
         self.sizes, self.overlap = table(Sizes, chain.rows), Variable(-1.0)
         self.substitution = Substitution(chain, pairs, box, with_cuts)
         self._centres, self._radii = table(Centres, chain.rows), table(Radii, chain.rows)
         self._steps = table(Tensor, tracked * chain.rows)
         self._extent, self._through = table(Tensor, chain.rows), table(Tensor, chain.rows)
 
+    def keep_above(self, needed: Tensor, planes: Table[Pair]) -> None:
+        """Let `run` cut off the points at which the planes show that the objective is below `needed`."""
+        for copy in Pair._fields:
+            half = HalfSpace(self.chain, getattr(self.box, copy), getattr(planes, copy), needed)
+            self.overlap.raise_to(-half.slack)
+            self.substitution.add(half)
+
     def run(self, substituted: slice, wanted: Callable[[Tensor], Tensor], most: int) -> None:
         """Narrow the box. In some layers, substitute back for up to `most` rows with wanted numbers."""
         self._start()
         for layer in self.chain.layers():
             self._weigh(layer)
-            for _ in only_if((layer >= substituted.start) & (layer < substituted.stop)):
-                self.substitution.narrow(layer, self.sizes.z, wanted, most)
+            due = (layer >= substituted.start) & (layer < substituted.stop)
+            # Intervals are exact for the first layer, unless a half-space binds.
+            for _ in if_any(concerned := (self.substitution.binds & (layer == 1)) | due):
+                self.substitution.narrow(layer, self.sizes.z, lambda row: wanted(row) & concerned, most)
             self._activate(layer)
             for _ in only_if(layer + 1 < substituted.stop):
                 self.substitution.draw_lines(layer, self.sizes.z)
@@ -72,7 +83,6 @@ class Propagation:
 
     def _start(self) -> None:
         pairs = self.pairs
-        pairs.narrow(self.box)
         for i in rows(self.chain.inputs):
             x = self.box[i]
             self.overlap.raise_to(x.overlap)

@@ -14,6 +14,8 @@ from ...lanes import (
     Index,
     Table,
     Variable,
+    constant,
+    if_any,
     largest,
     maximum,
     minimum,
@@ -29,6 +31,7 @@ from ...lanes import (
 )
 from ..chain import Chain
 from ..region import Pairs
+from .half_space import HalfSpace
 
 
 class Forms(NamedTuple):
@@ -46,9 +49,15 @@ class Substitution:
     def __init__(self, chain: Chain, pairs: Pairs, box: Table[Hexagon], with_cuts: bool) -> None:
         self.chain, self.pairs, self.box = chain, pairs, box
         self._cut = (pairs.region.cuts.count > 0) & with_cuts  # it is dear, and does most for a large box
+        self._halves: list[HalfSpace] = []  # of x and x', if any
+        self.binds = constant(0.0) > 0
         self.shrunk, self.tried = Variable(), Variable()
         self._lines = table(Lines, chain.rows), table(Lines, chain.rows)
         self._forms, self._waiting = table(Forms, chain.rows), table(Tensor, chain.rows)
+
+    def add(self, half: HalfSpace) -> None:
+        self._halves.append(half)
+        self.binds = self.binds | half.binds
 
     def draw_lines(self, layer: int, sizes: Table[Tensor]) -> None:
         """Lines in terms of W·h, so with the bias, and wide enough to cover a substitution's rounding."""
@@ -120,6 +129,11 @@ class Substitution:
                 total.add(side.support(own))
             above.add(x.support(Pair(form.rise, form.other_fall)))
             below.add(x.support(Pair(form.fall, form.other_rise)))
+        for copy, half in enumerate(self._halves):
+            for _ in if_any(half.binds):
+                for k in 2 * copy, 2 * copy + 1:
+                    found = half.most(getattr(forms, Forms._fields[k]))
+                    totals[k].set(minimum(totals[k].value, levels[k] + found))
         for _ in only_if(self._cut):
             pairs = ((0, None), (1, None), (None, 2), (None, 3), (0, 3), (1, 2))
             for total, level, fields in zip((*totals, above, below), levels, pairs, strict=True):
