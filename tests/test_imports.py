@@ -6,7 +6,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "torchabstract"
 BASE = {"budget", "__version__", "errors", "optional", "text", "files", "arguments", "network", "question"}
-BASE |= {"activations", "lanes", "messages", "precision", "reading", "rewrites"}
+BASE |= {"activations", "lanes", "messages", "precision", "reading", "rewrites", "sparse"}
 ORDER = "domain capture search passes export solvers testers report analysis auditing reduction training cli"
 FOLDERS = ORDER.split()
 

@@ -13,6 +13,10 @@ from torch import Tensor
 from .activations import CURVES, KINK, Activation, Interval, activation_of, curve
 from .activations import TINY as TINY
 from .activations import UNIT as UNIT
+from .sparse import SparseRows
+
+WIDE = 100
+"""With more outputs than this, a head is quicker if it skips its zero weights."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +171,27 @@ class Head:
 
     def __call__(self, logits: Tensor) -> Tensor:
         squashed = logits.softmax(-1) if self.kind == "softmax" else getattr(torch, self.kind)(logits)
+        if len(self.bias) > WIDE and self.sparse.most == 1:
+            return squashed[..., self.sparse.columns[:, 0]] * self.sparse.values[:, 0] + self.bias
         return torch.nn.functional.linear(squashed, self.weight, self.bias)
+
+    @cached_property
+    def sparse(self) -> SparseRows:
+        """The weight. Mostly each output is one squashed logit."""
+        with torch.inference_mode(False):  # it outlives a search, and may meet autograd later
+            return SparseRows.of(self.weight)
+
+    @property
+    def sizes(self) -> Tensor:
+        """Per output, the sum of its absolute weights."""
+        return self.sparse.values.abs().sum(1)
+
+    def weights_of(self, rows: SparseRows) -> SparseRows:
+        """Rows of weights on the outputs, with no rest, as weights on the squashed logits."""
+        if rows.most > 1:
+            return SparseRows.of(rows @ self.weight)
+        picked = self.sparse[rows.columns[:, 0]]
+        return replace(picked, values=picked.values * rows.values)
 
     def to(self, target: torch.device | torch.dtype) -> "Head":
         return Head(self.kind, self.weight.to(target), self.bias.to(target))
@@ -226,5 +250,5 @@ class Network:
             return lower, upper
         # No squashing function moves by more than its argument's largest entry does.
         squash = (upper - lower).amax(-1, keepdim=True) + 16 * UNIT * sum(head.weight.shape)
-        centre, radius = head(lower), squash * head.weight.abs().sum(1) + 4 * UNIT * head.bias.abs()
+        centre, radius = head(lower), squash * head.sizes + 4 * UNIT * head.bias.abs()
         return centre - radius, centre + radius

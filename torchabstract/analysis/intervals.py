@@ -11,6 +11,7 @@ from .. import search
 from ..errors import ArgumentError
 from ..network import UNIT
 from ..question import Answer, Question, Status, Stop
+from ..sparse import SparseRows
 from .study import Study
 
 Levels = TypeVar("Levels", Stop, Question)
@@ -27,9 +28,7 @@ def prove(
     """Intervals for the user's model in exact arithmetic. They only tighten those in `known`."""
     drift = study.drift
     spans = {id(question.outputs): question.outputs for question in questions}
-    ceilings = {
-        key: min(head_range(study, rows), _squashed_range(study, rows)) for key, rows in spans.items()
-    }
+    ceilings = {key: _ceiling(study, rows) for key, rows in spans.items()}
     answers = study.solver.solve(
         study.network,
         study.domain,
@@ -89,25 +88,33 @@ def _stricter(levels: Levels, drift: float, rtol: float) -> Levels:
     return replace(levels, **changes)  # type: ignore[arg-type]
 
 
-def head_range(study: Study, rows: Tensor) -> float:
+def _ceiling(study: Study, outputs: Tensor) -> float:
+    """What squashed outputs alone say of any question about these rows."""
+    if not (study.network.head or study.network.curves):
+        return math.inf
+    rows = study.sparse_rows if outputs is study.rows else SparseRows.of(outputs)
+    return min(head_range(study, rows), _squashed_range(study, rows))
+
+
+def head_range(study: Study, rows: SparseRows) -> float:
     """The width of the range that a final sigmoid, tanh or softmax confines the rows to."""
     head = study.lowered.network.head
     if head is None:
         return math.inf
-    weights = rows.to_sparse() @ head.weight  # for all outputs, rows is a large identity
-    size = float((rows.abs() @ head.weight.abs().sum(1)).max())
+    weights, size = head.weights_of(rows), float((rows.abs() @ head.sizes).max())
     if head.kind == "softmax":
-        width = float((weights.amax(1) - weights.amin(1)).max())
+        least, most = weights.ends()
+        width = float((most - least).max())
     else:
-        width = float(weights.abs().sum(1).max()) * (2 if head.kind == "tanh" else 1)
-    whole = not (rows.frac().any() or head.weight.frac().any()) and size < 2**50
+        width = float(weights.values.abs().sum(1).max()) * (2 if head.kind == "tanh" else 1)
+    whole = not (rows.values.frac().any() or head.sparse.values.frac().any()) and size < 2**50
     error = 0.0 if whole else 8 * UNIT * sum(head.weight.shape) * size
     return width + error + study.for_a_pair(study.lowered.head_drift)
 
 
-def _squashed_range(study: Study, rows: Tensor) -> float:
+def _squashed_range(study: Study, rows: SparseRows) -> float:
     """The same for a model that squashes only some of its outputs, as far as the rows pick single ones."""
-    if not (study.network.head or study.network.curves) or (rows.count_nonzero(1) != 1).any():
+    picked = rows.values != 0
+    if (picked.sum(1) != 1).any():
         return math.inf
-    weights, outputs = rows.abs().max(1)
-    return float((weights * study.lowered.output_widths[outputs]).max())
+    return float((rows.values[picked].abs() * study.lowered.output_widths[rows.columns[picked]]).max())

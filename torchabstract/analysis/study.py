@@ -14,6 +14,7 @@ from ..capture import as_module, lower
 from ..domain import Domain, checked_domain
 from ..question import output_rows
 from ..report import Names
+from ..sparse import SparseRows
 from . import limits
 from .solver import Solver
 
@@ -57,6 +58,7 @@ class Study:
         if output is None:
             limits.require_few_outputs(self.network.n_outputs)
         self.rows = output_rows(output, self.network.n_outputs)
+        self.sparse_rows = SparseRows.of(self.rows)
         self.output: int | tuple[float, ...] | None = None
         if output is not None:
             is_index = torch.as_tensor(output).ndim == 0
@@ -64,7 +66,14 @@ class Study:
 
     def for_a_pair(self, errors: Tensor) -> float:
         """The most that an error in each output of each of two evaluations moves a row's difference."""
-        return 2 * float((self.rows.abs() * errors).nan_to_num(0.0, math.inf).sum(1).max()) * (1 + 1e-9)
+        terms = (
+            self.sparse_rows.values.abs() * errors.expand(self.sparse_rows.width)[self.sparse_rows.columns]
+        )
+        return 2 * float(terms.nan_to_num(0.0, math.inf).sum(1).max()) * (1 + 1e-9)
+
+    def on_rows(self, outputs: Tensor) -> Tensor:
+        """(points, rows) on the CPU, for the network's outputs (points, n_outputs)."""
+        return (self.sparse_rows @ outputs.cpu().T).T
 
     @cached_property
     def root(self) -> search.Root:

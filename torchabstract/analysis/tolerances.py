@@ -29,7 +29,7 @@ def _spread_and_size(study: Study) -> tuple[Tensor, Tensor]:
     """Each (rows,), over a sample of the domain."""
     widest = max(max(layer.weight.shape) for layer in study.network.layers)
     count = min(max(_SAMPLED_VALUES // widest, _FEWEST_SAMPLES), _SAMPLES)
-    values = study.network(_points(study, count)).cpu() @ study.rows.T
+    values = study.on_rows(study.network(_points(study, count)))
     return (values.amax(0) - values.amin(0)).nan_to_num(0.0, 0.0), values.abs().amax(0).nan_to_num(0.0, 0.0)
 
 
@@ -83,7 +83,7 @@ def _probe(study: Study, columns: list[int]) -> Tensor:
             # The network of the moves alone, so that a move costs no pass over all inputs.
             layer = replace(first, weight=first.weight[:, columns[part]], bias=start)
             points = torch.nn.functional.pad(moves[part].diag(), (0, 0, 1, 0))
-            values = replace(network, layers=(layer, *rest))(points).cpu() @ study.rows.T
+            values = study.on_rows(replace(network, layers=(layer, *rest))(points))
             effects[part] = effects[part].fmax((values[1:] - values[0]).abs())
         if study.budget.spent:
             break

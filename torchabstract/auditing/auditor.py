@@ -209,4 +209,4 @@ class Auditor:
             crude = most_change(*outputs.weighted(study.rows)) + study.for_a_pair(
                 self.allowances.everywhere.drift
             )
-            self.upper.clamp_(max=min(float(crude), head_range(study, study.rows)))
+            self.upper.clamp_(max=min(float(crude), head_range(study, study.sparse_rows)))

@@ -92,10 +92,10 @@ def _may_round(forms: NodeForms, step: Sums) -> Array | np.bool_ | bool:
     return ((terms > 1) | (products > 0)).any(1)
 
 
-def _tensors(*parts: Array) -> list[torch.Tensor]:
+def _tensors(*parts: Array, copy: bool = True) -> list[torch.Tensor]:
     if not all(np.isfinite(part).all() for part in parts):
         raise ModelError("the model's weights overflow float64 when its layers are folded; rescale them")
-    return [torch.from_numpy(part.copy()) for part in parts]
+    return [torch.from_numpy(part.copy() if copy else np.require(part, None, ["C", "W"])) for part in parts]
 
 
 def _on(form: Form, columns: Ids) -> Array:
@@ -227,7 +227,7 @@ class _Folder:
         weight = _on(form, nodes)
         if steps[0].kind in SQUASHES and not mixed and np.count_nonzero(weight, 1).max() > 1:
             return None
-        head = Head(steps[0].kind.removeprefix("log_"), *_tensors(weight, _bias(form)))
+        head = Head(steps[0].kind.removeprefix("log_"), *_tensors(weight, _bias(form), copy=False))
         return steps[0], head, self.source[nodes, 0]
 
     def _carry(self, form: Form, level: int) -> tuple[Form, Array]:

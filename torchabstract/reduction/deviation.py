@@ -164,5 +164,5 @@ def _through_norm(norm: Normalisation, other: Normalisation, floor: Tensor, move
 
 def _through_head(head: Head, copy: Head, error: Tensor) -> Tensor:
     """No squashed value is larger than 1, or moves by more than the largest logit does."""
-    changed = (head.weight - copy.weight).abs().sum(1) + (head.bias - copy.bias).abs()
-    return copy.weight.abs().sum(1) * error.max() + changed
+    changed = 0.0 if torch.equal(head.weight, copy.weight) else (head.weight - copy.weight).abs().sum(1)
+    return copy.sizes * error.max() + (changed + (head.bias - copy.bias).abs())

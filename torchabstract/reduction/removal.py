@@ -137,7 +137,7 @@ class Removal:
         small = fold(network, pinned.inner_point.to(network.device), masks)
         gap = deviation(network, ranges, Tiers.of(small).rounded(dtype), masks) + self._posing_error(choice)
         if head := network.head:
-            size = head.weight.abs().sum(1) + head.bias.abs()
+            size = head.sizes + head.bias.abs()
         else:
             size = torch.maximum(-ranges[-1][0], ranges[-1][1])
         module = to_module(small, dtype).to(self.study.lowered.device)
@@ -177,7 +177,7 @@ class Removal:
         if not isinstance(self.study.output, tuple):
             return 0.0
         if head := network.head:
-            size = head.weight.abs().sum(1) + head.bias.abs()
+            size = head.sizes + head.bias.abs()
         else:
             *hidden, last = network.layers
             low, high = hidden[-1].post_interval(*self.ranges[-2]) if hidden else self.ranges[0]
@@ -277,16 +277,21 @@ def _masks(positions: Sequence[Sequence[int]], ranges: Ranges) -> Masks:
 
 
 def _same(a: Network, b: Network) -> bool:
-    heads = [(h.kind, h.weight.tolist(), h.bias.tolist()) if h else None for h in (a.head, b.head)]
-    shapes = a.dtype == b.dtype and len(a.layers) == len(b.layers) and heads[0] == heads[1]
-    return shapes and all(map(alike, a.layers, b.layers))
+    shapes = a.dtype == b.dtype and len(a.layers) == len(b.layers)
+    return shapes and _same_head(a.head, b.head) and all(map(alike, a.layers, b.layers))
+
+
+def _same_head(a: Head | None, b: Head | None) -> bool:
+    if a is None or b is None or a is b:
+        return a is b
+    return a.kind == b.kind and torch.equal(a.weight, b.weight) and torch.equal(a.bias, b.bias)
 
 
 def _confined(head: Head | None, model: Lowered) -> tuple[Tensor, Tensor] | None:
     """The range of outputs such as p and 1 − p, which not even rounding can carry past their ends."""
-    if head is None or (head.weight.count_nonzero(1) != 1).any() or model.head_drift.max() > 1e-200:
+    if head is None or (head.sparse.values.count_nonzero(1) != 1).any() or model.head_drift.max() > 1e-200:
         return None
-    scale, bias = head.weight.sum(1).cpu(), head.bias.cpu()
+    scale, bias = head.sparse.values.sum(1).cpu(), head.bias.cpu()
     if (scale.abs() != 1).any() or (bias.abs() > 1).any() or bias.frac().any():
         return None
     ends = torch.stack([bias - scale * (head.kind == "tanh"), bias + scale])

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..domain import Domain
 from ..network import TINY, UNIT, Layer, Network
 from ..question import Answer, Question, Status, Stop
+from ..sparse import SparseRows
 from .witnesses import proved_change
 
 MAX_VALUES, MAX_AXIS, MAX_GROUP = 1 << 23, 1 << 12, 1 << 8
@@ -68,12 +69,11 @@ def solve(
         return [], False
     axes.sort(key=lambda axis: axis.columns[0] not in questions[0].columns)  # which spares `_answer` a copy
     sharp = True
-    table, tabled, uppers, pairs, rows = error, None, [], [], []
+    tabled, uppers, pairs, rows = None, [], [], []
     for question in questions:
-        outputs = question.outputs.to(error)
-        noise = float((outputs.abs() @ error).max())
         if question.outputs is not tabled:
-            table, tabled = _values(network, axes, outputs), question.outputs
+            outputs, tabled = SparseRows.of(question.outputs.to(error)), question.outputs
+            table, noise = _values(network, axes, outputs), float((outputs.abs() @ error).max())
             ends = zip(table.amin(1).tolist(), table.amax(1).tolist(), strict=True)
             sharp &= noise <= 1e-7 * max(high - low + 1e-4 * max(-low, high) for low, high in ends)
         value, pair, row = _answer(network, axes, question, outputs, table)
@@ -106,21 +106,22 @@ def _axes(domain: Domain) -> list[Axis]:
     return axes
 
 
-def _values(network: Network, axes: list[Axis], outputs: Tensor) -> Tensor:
+def _values(network: Network, axes: list[Axis], outputs: SparseRows) -> Tensor:
     """(rows, points): the outputs on the whole grid, the last axis running fastest."""
     layers, widest = network.layers, max(len(layer.bias) for layer in network.layers)
+    like = outputs.values
     block, offsets = (
-        torch.from_numpy(part).to(outputs) for part in _first_sums(layers[0], axes, BLOCK // widest)
+        torch.from_numpy(part).to(like) for part in _first_sums(layers[0], axes, BLOCK // widest)
     )
-    table = outputs.new_empty(len(outputs), offsets.shape[1] * block.shape[1])
-    rooms = [outputs.new_empty(0) for _ in layers]  # used again, as fresh memory costs more than the sums
+    table = like.new_empty(len(outputs), offsets.shape[1] * block.shape[1])
+    rooms = [like.new_empty(0) for _ in layers]  # used again, as fresh memory costs more than the sums
     count = max(1, BLOCK // (widest * block.shape[1]))
     for part, values in zip(offsets.split(count, 1), table.split(count * block.shape[1], 1), strict=True):
         z = torch.add(part[:, :, None], block[:, None], out=rooms[0].resize_(0)).flatten(1)
         for layer, after, room in zip(layers, layers[1:], rooms[1:], strict=False):
             h = layer.activate(z.T, overwrite=True).T
             z = torch.addmm(after.bias[:, None], after.weight, h, out=room.resize_(0))
-        torch.mm(outputs, network.head(z.T).T if network.head else z, out=values)
+        values.copy_(outputs @ (network.head(z.T).T if network.head else z))
     return table
 
 
@@ -141,7 +142,7 @@ def _first_sums(first: Layer, axes: list[Axis], most: int) -> tuple[np.ndarray, 
 
 
 def _answer(
-    network: Network, axes: list[Axis], question: Question, outputs: Tensor, table: Tensor
+    network: Network, axes: list[Axis], question: Question, outputs: SparseRows, table: Tensor
 ) -> tuple[float, list[list[float]], Tensor]:
     """The question's value as computed, a pair that reaches it, and the output row with its sign."""
     moves = [axis.columns[0] in question.columns for axis in axes]
@@ -165,7 +166,7 @@ def _answer(
     ends = [int(grid[:, place].argmax()), int(grid[:, place].argmin())]
     x = _point(kept + moving, rest * _count(moving) + ends[falls])
     other = _point(kept + pinned, rest) if pinned else _point(kept + moving, rest * _count(moving) + ends[1])
-    return float(changes[best]), [x, other], -outputs[row] if falls else outputs[row]
+    return float(changes[best]), [x, other], question.outputs[row].to(table) * (-1 if falls else 1)
 
 
 def _count(axes: list[Axis]) -> int:
@@ -193,5 +194,5 @@ def _rounding(network: Network, domain: Domain, questions: Sequence[Question]) -
     error = error + size * relative + TINY
     if head := network.head:
         squash = error.max() + relative + 16 * UNIT * sum(head.weight.shape)
-        return squash * head.weight.abs().sum(1) + relative * head.bias.abs()
+        return squash * head.sizes + relative * head.bias.abs()
     return error

@@ -90,23 +90,26 @@ class Problem:
             if hurry.spent:
                 break
             boxes = narrowed(self.workers, self.chain, self.region, self.root, which, self.region.tracked)
-            deltas = boxes[:, 4:, self.chain.logits]
+            delta = Interval(*boxes[:, 4:, self.chain.logits].unbind(1))
             own = torch.arange(int(goals.counts[which].sum()), device=self.device) + goals.first[which[0]]
-            for goal in own.split(max(1, 1_000_000 // goals.logits)):
+            for goal in own.split(max(1, 1_000_000 // goals.logit_rows.most)):
                 if hurry.spent:
                     break
-                ends = deltas[goals.question[goal] - which[0]] * goals.logit_rows[goals.objective[goal], None]
-                within = ends.amax(1).sum(1) + self.chain.gamma * ends.abs().sum((1, 2)) + TINY
-                changes[goal] = changes[goal].fmin(within)
+                rows, box = goals.logit_rows[goals.objective[goal]], goals.question[goal] - which[0]
+                most = rows.map(torch.relu).dot(delta.high, box) - (-rows).map(torch.relu).dot(delta.low, box)
+                size = rows.abs().dot(delta.low.abs() + delta.high.abs(), box)
+                changes[goal] = changes[goal].fmin(most + self.chain.gamma * size + TINY)
         return changes
 
     def _crude_changes(self) -> Tensor:
         """From the products of absolute weights, at almost no cost."""
         goals = self.goals
-        spread = (goals.logit_rows.abs() @ self.root[4:, self.chain.logits].abs().amax(0))[goals.objective]
+        sizes = goals.logit_rows.abs()
+        spread = (sizes @ self.root[4:, self.chain.logits].abs().amax(0))[goals.objective]
         if len(goals.scales) * len(self.chain.weights) < 1e9:
-            gain = goals.logit_rows.abs()
-            for layer, slopes in zip(self.smaller.layers[::-1], self.slopes()[::-1], strict=True):
+            *hidden, (last, _) = zip(self.smaller.layers, self.slopes(), strict=True)  # the last is affine
+            gain = sizes @ last.weight.abs()
+            for layer, slopes in hidden[::-1]:
                 gain = (gain * slopes.magnitude) @ layer.weight.abs()
             own = gain[goals.objective[:, None], self.region.columns[goals.question]]
             spread = spread.fmin((own * self.steps.magnitude[goals.question]).sum(1))
@@ -119,7 +122,7 @@ class Problem:
         moving = width > 1e-11 * size
         thin = moving & (width < 1e-3 * size)
         narrow = thin[logits].any() | thin[self.chain.inputs].any() | (thin.sum() > moving.sum() / 2)
-        scale = size[logits].max() * self.goals.logit_rows.abs().max()
+        scale = size[logits].max() * torch.cat(self.goals.logit_rows.ends()).abs().max()
         extreme = (
             (scale.log10().abs() > 12)
             | (self.root.abs().max() > 1e12)

@@ -70,7 +70,7 @@ def _bounds(
     problem: Problem, slopes: list[Interval], goal: list[int], steps: list[StepBalls], budget: Budget
 ) -> Tensor:
     goals, network, balls = problem.goals, problem.smaller, steps[0].balls
-    objective = goals.logit_rows[goals.objective[goal]]
+    objective = goals.logit_rows[goals.objective[goal]].dense()
     columns = problem.region.columns[goals.question[goal], : len(steps[0].centre)]
     step = torch.cat(
         [torch.stack([s.centre for s in steps])[:, :, None], torch.stack([s.axes for s in steps])], 2

@@ -160,7 +160,7 @@ class Witnesses:
         own += goals.first[question, None]
         change, error = output_changes(problem.network, pairs)
         change, error = (
-            (values @ outputs.T).gather(1, goals.objective[own])
+            (outputs @ values.T).T.gather(1, goals.output[goals.objective[own]])
             for values, outputs in ((change, goals.output_rows), (error, goals.output_rows.abs()))
         )
         value = (torch.where(self._signed[question, None], change, change.abs()) - error).amax(1)
