@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import msgspec
+import msgspec.inspect
 
 from .errors import Error, FileError
 from .files import is_packed
@@ -87,8 +88,40 @@ def read_json(path: FilePath, limit: int = MAX_BYTES) -> Any:
         return json.loads(read_bytes(path, limit), object_pairs_hook=unique)
     except RecursionError as error:
         raise FileError(f"{path} is nested too deeply to be read as JSON") from error
+    except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            raise FileError(f"{path} is empty") from error
+        rest = error.doc[error.pos : error.pos + 40].partition("\n")[0]
+        raise FileError(
+            f"{path} is not valid JSON: {error}, at {quote(rest) if rest else 'the end'}. JSON has no "
+            "comments, no comma before a closing bracket, and no other text around it"
+        ) from error
     except ValueError as error:
         raise FileError(f"{path} is not valid JSON in UTF-8: {error}") from error
+
+
+def require_version(version: Any, latest: int, error: type[Error] = FileError) -> None:
+    if type(version) not in (int, float) or not version >= 1 or version % 1:
+        raise error(f'"version" is {quote(version)}; give a whole number from 1 to {latest}, without quotes')
+    if version > latest:
+        raise error(
+            f"it has format version {quote(version)}, and this release reads up to {latest}; "
+            "upgrade torchabstract"
+        )
+
+
+def _choices(shape: type, path: str) -> list[str]:
+    """The keys of the object at a path such as inputs[0], or the words that may stand there."""
+    found: Any = msgspec.inspect.type_info(shape)
+    for key in re.findall(r"\w+|\[.*?\]", path):
+        if key[0] == "[":
+            found = found.item_type
+        else:
+            found = next(field.type for field in found.fields if field.name == key)
+        found = found.types[0] if isinstance(found, msgspec.inspect.UnionType) else found  # X | None
+    if isinstance(found, msgspec.inspect.StructType):
+        return [field.name for field in found.fields]
+    return list(map(str, found.cls if isinstance(found, msgspec.inspect.EnumType) else found.values))
 
 
 def validated(data: Any, shape: type[Shape], error: type[Error] = FileError) -> Shape:
@@ -96,12 +129,17 @@ def validated(data: Any, shape: type[Shape], error: type[Error] = FileError) -> 
     try:
         return msgspec.convert(data, shape)
     except msgspec.ValidationError as cause:
-        message = str(cause).replace("`$.", "`")
-        if unknown := re.match(r"Object contains unknown field `(.*?)`( - at .*)?$", message, re.DOTALL):
-            _, parts = msgspec.json.schema_components([shape])
-            known = dict.fromkeys(key for part in parts.values() for key in part.get("properties", ()))
-            message = f"unknown key {quote(unknown[1])}{unknown[2] or ''}; {suggestion(unknown[1], known)}"
+        message, advice = str(cause).replace("`$.", "`"), ""
+        message = re.sub(r"`float` [<>]= -?1\.79\d+e\+308", "a finite number", message)
+        at = r"(?P<at> - at `(?P<path>[^`]*)`)?"
+        if unknown := re.fullmatch(rf"Object contains unknown field `(.*?)`{at}", message, re.DOTALL):
+            known = _choices(shape, unknown["path"] or "")
+            message = f"unknown key {quote(unknown[1])}{unknown['at'] or ''}"
+            advice = f"; {suggestion(unknown[1], known)}"
+        elif unknown := re.fullmatch(rf"Invalid enum value (.*?){at}", message, re.DOTALL):
+            message = f"unknown value {unknown[1][:80]}{unknown['at']}"
+            advice = f"; choose from {listing(_choices(shape, unknown['path']), 10)}"
         if place := re.search(r" - at `(\w+)\[(\d+)\][^`]*`$", message):
             item = data[place[1]][int(place[2])]
             message += f" ({quote(item['name'])})" if isinstance(item, dict) and "name" in item else ""
-        raise error(message.replace(" - at ", " at ")) from cause
+        raise error(message.replace(" - at ", " at ") + advice) from cause

@@ -39,13 +39,47 @@ def test_json(load, encoding):
         ('"lower": 0, "upper": 1, "upper": 2', "'upper' twice"),
         ('"lower": 0, "upper": NaN', "finite"),
         ('"lower": 0, "upper": 1' + "0" * 400, "out of range"),
-        ('"lower": 0, "upper": 1, "type": "int"', "'int' at.*type"),
-        ('"lower": 0, "upper": 1,', "not valid JSON.*line 1"),
+        ('"lower": 0, "upper": 1, "type": "int"', "'int' at.*type.*choose from 'integer', 'real'$"),
+        ('"lower": 0, "upper": 1,', "not valid JSON.*line 1.*no comma before a closing bracket"),
+        ('"lower": 0, "upper": 1 // metres', "at '// metres.*no comments"),
+        ('"lower": 0, "upper": 1, "remarks": ""', r"'remarks' at `inputs\[0\]` \('a'\); choose from 'lower'"),
     ],
 )
 def test_json_mistakes(load, item, message):
     with pytest.raises(ta.Error, match=f"domain.json.*{message}"):
         load(f'{{"inputs": [{{"name": "a", {item}}}]}}')
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ('"version": "2"', "'2'; give a whole number from 1 to 2, without quotes"),
+        ('"version": 0', "give a whole number"),
+        ('"version": 3', "upgrade torchabstract"),
+        ('"union": [{"constraints": [{"weights": {}, "max": 1}]}]', "'max' at .*choose from 'weights'"),
+        ('"ellipsoid": {"center": [0]}', "did you mean 'centre'"),
+        ('"onehot": {}', "did you mean 'one_hot'"),
+    ],
+)
+def test_mistakes_beside_the_inputs(load, rest, message):
+    with pytest.raises(ta.DomainError, match=message):
+        load(f'{{"inputs": [{{"lower": 0, "upper": 1}}], {rest}}}')
+
+
+@pytest.mark.parametrize(("name", "message"), [("a.json", "is empty"), ("a.vnnlib", "declares no input")])
+def test_an_empty_file(load, name, message):
+    with pytest.raises(ta.Error, match=message):
+        load("\n", name)
+
+
+@pytest.mark.parametrize(("stored", "typed"), [("\u00e2ge", "a\u0302ge"), ("a\u0302ge", "\u00e2ge")])
+def test_a_name_is_found_however_its_accents_are_stored(load, stored, typed):
+    ends = '"lower": 0, "upper": 9'
+    domain = load(f"""{{"inputs": [{{{ends}}}, {{"name": "{stored}", {ends}}}],
+      "constraints": [{{"weights": {{"{typed}": 1, "x0": 2}}, "upper": 5}}]}}""")
+    assert dict(domain.constraints[0].weights) == {stored: 1, "x0": 2}
+    assert domain.select([typed]) == [(stored, (1,))]
+    assert ta.Domain([0, 0], [1, 1], [stored, typed]).select([typed]) == [(typed, (1,))]
 
 
 @pytest.mark.parametrize("content", [b"", b"[]", b"\xff\xfe\x00", b"[" * 100_000, b'{"inputs": [3]}'])

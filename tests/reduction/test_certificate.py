@@ -258,6 +258,8 @@ def test_too_little_time_is_undecided():
     ("edit", "message"),
     [
         ({"version": 3}, "format version 3"),
+        ({"version": "2"}, "without quotes"),
+        ({"domain": {"inputs": [{"lower": 0}]}}, 'in its "domain", .*`upper`'),
         ({"format": "torchabstract.report"}, "torchabstract reduce"),
         ({"kept": [0, 1]}, '"kept" does not list'),
         ({"kept_names": ["slope", "speed"]}, '"kept_names" does not list'),

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..errors import ArgumentError, DomainError
 from ..messages import listing, quote, suggestion
 from .categories import Label
-from .names import as_list, position
+from .names import as_list, as_stored, position
 from .one_hot import OneHot, split_names
 
 NO_LABEL = "(none)"
@@ -56,6 +56,7 @@ class Box:
 
     def _named(self, key: Any) -> list[Feature]:
         """What a name, a position or a pattern stands for."""
+        key = as_stored(key, self.positions, self.one_hot) if isinstance(key, str) else key
         if not isinstance(key, str) or key in self.positions:
             return [self._features[position(key, self.positions)]]
         if key in self.one_hot:

@@ -430,6 +430,14 @@ class Domain(Part):
             )
 
 
+def saved_domain(data: Any) -> Domain:
+    """The domain inside a report or a certificate, whose messages must not pass for those of the whole."""
+    try:
+        return Domain.from_dict(data)
+    except DomainError as error:
+        raise DomainError(f'in its "domain", {error}') from error
+
+
 def checked_domain(domain: Any) -> Domain:
     if not isinstance(domain, Domain):
         raise DomainError(

@@ -8,7 +8,7 @@ import msgspec
 
 from ..errors import ArgumentError, DomainError
 from ..messages import quote
-from ..reading import validated
+from ..reading import require_version, validated
 from .constraints import Constraint
 from .ellipsoid import Ellipsoid
 from .names import position
@@ -72,10 +72,7 @@ def arguments(data: Any) -> list[dict[str, Any]]:
     """The arguments of Domain for each part that parsed JSON stands for."""
     if not isinstance(data, Mapping) or "inputs" not in data:
         raise DomainError(f"a domain is an object with a list of inputs: {_EXAMPLE}")
-    if data.get("version", 1) not in range(1, VERSION + 1):
-        raise DomainError(
-            f"the domain has version {quote(data['version'])}; upgrade torchabstract to read it"
-        )
+    require_version(data.get("version", 1), VERSION, DomainError)
     domain = validated(data, _Domain, DomainError)
     inputs = domain.inputs
     names = [f"x{i}" if item.name is None else item.name for i, item in enumerate(inputs)]

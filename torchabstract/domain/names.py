@@ -4,7 +4,7 @@ import operator
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -32,10 +32,16 @@ def checked_name(name: Any) -> str:
     return text
 
 
+def as_stored(name: str, *known: Container[str]) -> str:
+    """The name with its accents composed or taken apart, if only that form is known. Both look the same."""
+    forms = (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")))
+    return next((form for form in forms if any(form in names for names in known)), name)
+
+
 def position(key: Any, positions: Mapping[str, int]) -> int:
     """The column that a name or a position stands for. Negative positions count from the end."""
     if isinstance(key, str):
-        if key not in positions:
+        if (key := as_stored(key, positions)) not in positions:
             raise ArgumentError(f"no input is named {quote(key)}; {suggestion(key, positions)}")
         return positions[key]
     return checked_index(key, len(positions))

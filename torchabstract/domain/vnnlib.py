@@ -59,7 +59,8 @@ def arguments(text: str) -> list[dict[str, Any]]:
             raise DomainError(f"line {line}: {error}") from error
         except ArithmeticError as error:
             raise DomainError(f"line {line} divides by 0, or its numbers are too large") from error
-    names = [f"X_{i}" for i in range(sum(name[0] == "X" for name in sorts) or 1)]
+    if not (names := [f"X_{i}" for i in range(sum(name[0] == "X" for name in sorts))]):
+        raise DomainError("the file declares no input; start with (declare-const X_0 Real)")
     for name in (name for name in names if name not in sorts):
         raise DomainError(f"{name} is not declared; inputs must be X_0, X_1, ... without gaps")
     return [_part(branch, names, sorts) for branch in _any(region)]

@@ -9,11 +9,11 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import torch
 
-from ..domain import Domain
+from ..domain import Domain, saved_domain
 from ..errors import Error, FileError
 from ..files import write_atomically
 from ..messages import quote
-from ..reading import FilePath, read_json, validated
+from ..reading import FilePath, read_json, require_version, validated
 from ..rewrites import other_columns
 from ..text import json_text
 from .choice import Choice, Prediction
@@ -164,10 +164,9 @@ class Certificate:
     def from_dict(cls, data: Any) -> "Certificate":
         if not isinstance(data, dict) or data.get("format") != FORMAT:
             raise FileError("give a file written by `torchabstract reduce` or Reduction.save")
-        if (version := data.get("version")) not in range(1, VERSION + 1):
-            raise FileError(f"it has format version {quote(version)}, and this release reads up to {VERSION}")
+        require_version(data.get("version"), VERSION)
         saved = validated(data, _Saved)
-        domain = Domain.from_dict(saved.domain)
+        domain = saved_domain(saved.domain)
         same = {key.name: getattr(saved, key.name) for key in fields(cls) if hasattr(saved, key.name)}
         read: dict[str, Any] = {
             "domain": domain,

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 import torch
 
-from ..domain import Domain
+from ..domain import Domain, saved_domain
 from ..errors import FileError
 from ..messages import quote
 from ..question import Status
-from ..reading import validated
+from ..reading import require_version, validated
 from ..text import finite_or_none
 from .entry import Entry
 from .findings import ReportContent
@@ -95,10 +95,9 @@ def decode(data: Any) -> dict[str, Any]:
     """The arguments of Report that parsed JSON stands for."""
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise FileError("give a file written by `torchabstract impact --json` or Report.save")
-    if (version := data.get("version")) not in range(1, VERSION + 1):
-        raise FileError(f"it has format version {quote(version)}, and this release reads up to {VERSION}")
+    require_version(data.get("version"), VERSION)
     saved = validated(data, _Saved)
-    domain, dtype = Domain.from_dict(saved.domain), getattr(torch, saved.dtype)
+    domain, dtype = saved_domain(saved.domain), getattr(torch, saved.dtype)
     return {
         "entries": tuple(_entry(item, domain, dtype) for item in saved.inputs),
         "domain": domain,
