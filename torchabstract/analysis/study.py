@@ -1,9 +1,9 @@
 """A user's model made ready for questions, with the allowances that stand between it and its Network."""
 
-import math
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -66,10 +66,10 @@ class Study:
 
     def for_a_pair(self, errors: Tensor) -> float:
         """The most that an error in each output of each of two evaluations moves a row's difference."""
-        terms = (
-            self.sparse_rows.values.abs() * errors.expand(self.sparse_rows.width)[self.sparse_rows.columns]
-        )
-        return 2 * float(terms.nan_to_num(0.0, math.inf).sum(1).max()) * (1 + 1e-9)
+        weights, columns = self.sparse_rows.values.numpy(), self.sparse_rows.columns.numpy()
+        with np.errstate(all="ignore"):  # a weight of 0 passes on nothing, not even an infinite error
+            terms = np.fmax(abs(weights) * errors.numpy()[columns], 0)
+            return 2 * float(terms.sum(1).max()) * (1 + 1e-9)
 
     def on_rows(self, outputs: Tensor) -> Tensor:
         """(points, rows) on the CPU, for the network's outputs (points, n_outputs)."""

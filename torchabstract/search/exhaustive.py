@@ -160,13 +160,15 @@ def _answer(
         pinned = [Axis(list(question.columns), [question.fill.tolist()])]
         filled = _values(network, pinned + kept, outputs).flatten()
         changes = highest - filled if question.signed else torch.cat([highest - filled, filled - lowest])
-    best = int(changes.cpu().numpy().argmax())  # torch takes ten times as long
+    found = changes.cpu().numpy()  # torch's argmax takes ten times as long
+    best = int(found.argmax())
     falls, place = divmod(best, grid.shape[1])
     row, rest = divmod(place, _count(kept))
-    ends = [int(grid[:, place].argmax()), int(grid[:, place].argmin())]
+    line = grid[:, place].cpu().numpy()
+    ends = [int(line.argmax()), int(line.argmin())]
     x = _point(kept + moving, rest * _count(moving) + ends[falls])
     other = _point(kept + pinned, rest) if pinned else _point(kept + moving, rest * _count(moving) + ends[1])
-    return float(changes[best]), [x, other], question.outputs[row].to(table) * (-1 if falls else 1)
+    return float(found[best]), [x, other], question.outputs[row].to(table) * (-1 if falls else 1)
 
 
 def _count(axes: list[Axis]) -> int:
