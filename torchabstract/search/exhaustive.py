@@ -1,7 +1,9 @@
 """Small discrete domains: one pass over all points answers every question."""
 
+import functools
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -114,14 +116,22 @@ def _values(network: Network, axes: list[Axis], outputs: SparseRows) -> Tensor:
         torch.from_numpy(part).to(like) for part in _first_sums(layers[0], axes, BLOCK // widest)
     )
     table = like.new_empty(len(outputs), offsets.shape[1] * block.shape[1])
-    rooms = [like.new_empty(0) for _ in layers]  # used again, as fresh memory costs more than the sums
-    count = max(1, BLOCK // (widest * block.shape[1]))
-    for part, values in zip(offsets.split(count, 1), table.split(count * block.shape[1], 1), strict=True):
-        z = torch.add(part[:, :, None], block[:, None], out=rooms[0].resize_(0)).flatten(1)
-        for layer, after, room in zip(layers, layers[1:], rooms[1:], strict=False):
-            h = layer.activate(z.T, overwrite=True).T
-            z = torch.addmm(after.bias[:, None], after.weight, h, out=room.resize_(0))
-        values.copy_(outputs @ (network.head(z.T).T if network.head else z))
+    count, block = max(1, BLOCK // (widest * block.shape[1])), block[:, None]
+    steps = [(before, layer.bias, layer.weight.T) for before, layer in pairwise(layers)]
+
+    @functools.cache  # fresh memory, and even fresh views of it, cost more than the sums
+    def rooms(blocks: int) -> tuple[Tensor, list[Tensor]]:
+        """For the first layer's sums, and each layer's as (points, neurons), with points running fastest."""
+        grids = [like.new_empty(len(layer.bias), blocks, block.shape[2]) for layer in layers]
+        return grids[0], [grid.flatten(1).T for grid in grids]
+
+    parts = zip(offsets[:, :, None].split(count, 1), table.split(count * block.shape[2], 1), strict=True)
+    for part, values in parts:
+        first, (z, *later) = rooms(part.shape[1])
+        torch.add(part, block, out=first)
+        for (before, bias, weight), room in zip(steps, later, strict=True):
+            z = torch.addmm(bias, before.activate(z, overwrite=True), weight, out=room)
+        values.copy_(outputs @ (network.head(z) if network.head else z).T)
     return table
 
 
