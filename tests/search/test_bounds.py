@@ -116,17 +116,20 @@ def test_a_squashed_output_closes_even_where_it_saturates(kind, shift):
     assert blind_bound(network, domain, question, seen * 0.999, rounds=20) >= seen
 
 
-@pytest.mark.parametrize("classes", [2, 4])
-def test_a_softmax_is_bounded_and_the_search_ends(classes, branching):
+@pytest.mark.parametrize(
+    ("classes", "output", "status"),
+    [(2, 1, Status.CLOSED), (4, 1, Status.CLOSED), (4, [0, 1, 1, 0], Status.LOOSE), (12, None, Status.LOOSE)],
+)
+def test_a_softmax_is_bounded_and_the_search_ends(classes, output, status, branching):
     network = random_network([3, 6, classes], torch.Generator().manual_seed(classes))
     network = replace(
         network, head=Head("softmax", torch.eye(classes).double(), torch.zeros(classes).double())
     )
-    domain, question = Domain([-3] * 3, [3] * 3, integer=True), Question((0,), output_rows(1, classes))
+    domain, question = Domain([-3] * 3, [3] * 3, integer=True), Question((0,), output_rows(output, classes))
     truth = enumerated(network, all_points(domain), domain, question)
     (answer,) = search.solve(network, domain, [question], FOREVER)
     assert answer.lower <= truth <= answer.upper < 1
-    assert answer.status == (Status.CLOSED if classes == 2 else Status.LOOSE)
+    assert answer.status == status
 
 
 @pytest.mark.parametrize("seed", range(4))

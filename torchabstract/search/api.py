@@ -23,7 +23,6 @@ from .parts import pairings
 from .problem import Problem, samples
 from .region import Region, covering, require_whole_groups
 from .roots import Root, narrowed, root_box, substituted
-from .simplify import as_sigmoid
 from .witnesses import proved_change, snapped
 
 
@@ -61,7 +60,7 @@ def _working_on(network: Network, threads: int = 1) -> Iterator[Workers]:
 def root_of(network: Network, outer: Domain, budget: Budget, threads: int = 1) -> Root:
     """For a domain that is rounded outward. Past the deadline the remaining neurons get interval bounds."""
     with _working_on(network, threads) as workers:
-        chain = Chain.of(as_sigmoid(network))
+        chain = Chain.of(network)
         spans = [chain.span(layer + 1) for layer in range(len(network.layers))]
         return Root(outer, root_box(workers, chain, outer, [], budget), spans)
 

@@ -17,7 +17,8 @@ from .goals import Goals
 from .parts import pairings
 from .region import Region, covering
 from .roots import Root, narrowed, root_box
-from .simplify import as_sigmoid, simplify
+from .simplify import simplify
+from .softmax import as_sigmoid
 from .tuning import TUNING, Tuning
 
 
@@ -50,7 +51,8 @@ class Problem:
             samples(inner, network.dtype, 128 if len(domain) < 10_000 else 16).to(self.device),
         )
 
-        network = as_sigmoid(network)
+        network = as_sigmoid(network, questions)
+        shared = shared if network is self.network else None
         self.goals, whole = Goals.of(network, questions, pairings(self.domain, questions)), Chain.of(network)
         root = shared.box if shared else root_box(workers, whole, self.domain, questions, budget.share(0.3))
         self.spreads = _spreads(network, self.samples)

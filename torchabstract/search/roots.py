@@ -29,7 +29,7 @@ class Root:
     """Where the search starts on one network and domain. One serves any number of searches."""
 
     domain: Domain  # rounded outward
-    box: Tensor  # (6, rows), of the network `as_sigmoid`
+    box: Tensor  # (6, rows)
     spans: list[slice]  # the rows of each of the network's own layers
 
     @staticmethod

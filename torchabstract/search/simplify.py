@@ -6,19 +6,9 @@ import torch
 from torch import Tensor
 
 from ..activations import Interval
-from ..network import Head, Layer, Network
+from ..network import Network
 
 NEGLIGIBLE = 1e-9
-
-
-def as_sigmoid(network: Network) -> Network:
-    """A softmax over two classes is a sigmoid of their difference, for which bounds are exact."""
-    head = network.head
-    if not head or head.kind != "softmax" or head.weight.shape[1] != 2:
-        return network
-    margin = Layer.affine(head.weight.new_tensor([[1.0, -1.0]]), head.weight.new_zeros(1))
-    sigmoid = Head("sigmoid", head.weight[:, :1] - head.weight[:, 1:], head.bias + head.weight[:, 1])
-    return replace(network, layers=(*network.layers, margin), head=sigmoid)
 
 
 def simplify(network: Network, ranges: list[Interval], spread: Tensor) -> tuple[Network, Tensor, Tensor]:
