@@ -13,27 +13,27 @@ class DualTuning(Pack):
     """
 
     rate: float = 4.5  # of the multipliers' steps
-    decay: float = 0.048  # the part of the rate that is left at the last step
-    heat: float = 0.27  # of the smoothing
-    cooling: float = 4.1  # by how much the heat falls
-    momentum: float = 0.33
-    damping: float = 4.3  # the weight of the smoothed curvature
-    input_rate: float = 0.01
+    decay: float = 0.051  # the part of the rate that is left at the last step
+    heat: float = 0.19  # of the smoothing
+    cooling: float = 3.6  # by how much the heat falls
+    momentum: float = 0.29
+    damping: float = 4.1  # the weight of the smoothed curvature
+    input_rate: float = 0.0096
     cut_rate: float = 20.0  # of the inputs that cuts read, beside the others'
     cut_middle: float = 0.2  # the share of that for the middle of a varied input
     cut_step: float = 0.1  # and for its step
     cut_extrapolation: float = 0.9
-    input_growth: float = 1.8  # the input rate rises with this power of the cooling
-    extrapolation: float = 1.5
-    least_distance: float = 0.14  # as a share of the bound, for the rates
-    least_heat: float = 0.12  # the same for the heat
+    input_growth: float = 1.7  # the input rate rises with this power of the cooling
+    extrapolation: float = 1.4
+    least_distance: float = 0.1  # as a share of the bound, for the rates
+    least_heat: float = 0.13  # the same for the heat
     usual_steps: float = 27.0  # a longer run is cooler and slower, by the next two powers of its length
-    long_cooling: float = 0.9
-    long_slowing: float = 1.0
+    long_cooling: float = 0.7
+    long_slowing: float = 0.94
     usual_inputs: float = 60.0  # more inputs move more slowly, by the next power of their number
     crowd_slowing: float = 1.2
     least_width: float = 0.0068  # of an axis, as a share of the neuron's widest
-    worst_share: float = 0.22  # of what a neuron could gain at worst, which counts as slack too
+    worst_share: float = 0.4  # of what a neuron could gain at worst, which counts as slack too
     worst_reach: float = 0.65  # that gain is capped at this share of the range of δ
 
 
@@ -41,20 +41,20 @@ class DualTuning(Pack):
 class BranchTuning(Pack):
     """See guess/branch.py."""
 
-    input_bonus: float = 1.25  # an input's split also settles neurons further down the tree
-    bonus_growth: float = 0.1  # it grows with this power of the bound over the cutoff
-    varied_bonus: float = 1.5  # for x or x' of an input that varies
+    input_bonus: float = 1.3  # an input's split also settles neurons further down the tree
+    bonus_growth: float = 0.086  # it grows with this power of the bound over the cutoff
+    varied_bonus: float = 2.0  # for x or x' of an input that varies
     integer_bonus: float = 1.7  # for a whole-numbered input
     binary_bonus: float = 2.0  # for an input that a split fixes
     curve_share: float = 0.51  # of its slack that the split of a curved neuron removes
     deep_share: float = 1.0  # of a deep neuron's slack, put down to the inputs by its derivative
-    indirect: float = 0.92  # the power to which the inputs answer for the slack that is left over
+    indirect: float = 0.8  # the power to which the inputs answer for the slack that is left over
     pull: float = 0.13  # how far an input's cut moves from the middle to the relaxation's maximiser
-    step_share: float = 0.086  # of all slack, put down to the range of a step
+    step_share: float = 0.09  # of all slack, put down to the range of a step
     far: float = 10.0  # beyond this many times the cutoff, only splits of x and x' make headway
-    passed_share: float = 0.43  # of the next layer's slack, put down to a neuron's range
+    passed_share: float = 0.66  # of the next layer's slack, put down to a neuron's range
     few_inputs: int = 40  # up to here, each input's part in deep neurons is worked out
-    trust: float = 0.53  # the power to which a split's measured pay-off enters its score
+    trust: float = 0.59  # the power to which a split's measured pay-off enters its score
     prior_trials: float = 2.0
     memory: float = 0.9999
     narrow_room: float = 1.0  # see `advise` for these four
@@ -87,19 +87,19 @@ class Tuning:
     branch: BranchTuning = field(default_factory=BranchTuning)
     hunt: HuntTuning = field(default_factory=HuntTuning)
 
-    input_steps: float = 9.8  # dual steps after the split of an input
-    neuron_steps: float = 19.0  # a neuron's split only counts once its multiplier has grown
+    input_steps: float = 10.0  # dual steps after the split of an input
+    neuron_steps: float = 52.0  # a neuron's split only counts once its multiplier has grown
     root_steps: float = 16.0  # in each pass over a goal's first subproblem
     close: float = 0.056  # within this share of the cutoff, precision pays
-    close_steps: float = 1.6  # so the steps grow by this share
-    balance: float = 0.77  # from a split's mean gain at 0 to the geometric mean of its halves at 1
+    close_steps: float = 0.35  # so the steps grow by this share
+    balance: float = 0.49  # from a split's mean gain at 0 to the geometric mean of its halves at 1
     spare: float = 0.27  # the share of a batch that extra splits may fill
     round_cost: float = 680_000  # the weights, as `capacity.cost` counts them, in one dual step of a round
-    stuck: float = 0.16  # while more than this share of children improve on nothing, the steps multiply
+    stuck: float = 0.3  # while more than this share of children improve on nothing, the steps multiply
     most_effort: float = 10.0  # up to this factor
     most_held_effort: float = 30.0  # under a sigmoid, where a split logit needs a large multiplier
     unsticking: float = 2.0  # on discrete domains, input splits are favoured by this power of that factor
-    worthwhile: float = 0.01  # back-substitution runs less often if it narrows the ranges by less
+    worthwhile: float = 0.0075  # back-substitution runs less often if it narrows the ranges by less
     most_tracked: int = 64  # a larger group of inputs gets no linear form of δ
     most_levels: int = 3  # splits at a time, in haste
     haste: float = 0.76  # once this many batches of subproblems are open, the question is not an easy one
