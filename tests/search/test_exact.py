@@ -199,7 +199,7 @@ def _head(gain, scale, first, second, change, value):
     squash, extent = Squash(gain > 0, gain, scale), Interval(second, first)
     wide = Interval(first * 0 - 1e300, first * 0 + 1e300)
     confined = squash.confine(Hexagon(wide, wide, wide), first * 0 + 1, extent, value)
-    found = squash.value(change), squash.value(change, extent), squash.change_needed(value)
+    found = squash.value(change), squash.value(change, extent), squash.change_needed(value, extent)
     return *found, confined.first.low, confined.second.high
 
 

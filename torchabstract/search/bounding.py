@@ -123,14 +123,16 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
         place, cut, _promise = record(Split, jobs.splits, member)[level]
         split(box, chain.rows, place, cut, upper=(jobs.halves[member] >> level) & 1 > 0)
 
-    needed, linear = goal.squash.change_needed(cutoff), Variable()
+    logits, linear = box.shifted(chain.logits.start), Variable()
+    needed = goal.squash.change_needed(cutoff, on_logits(goal, logits, chain.gamma)[1])
     found = Propagation(chain, pairs, box, setting.tracked, with_cuts=jobs.levels == 0)
     found.keep_above(needed, record(Pair, store.planes, parent))
     found.run(
         slice(jobs.first_substituted, jobs.last_substituted + 1), lambda row: row >= 0, jobs.most_substituted
     )
-    logits, earlier = box.shifted(chain.logits.start), record(Findings, store.findings, parent)[0]
+    earlier = record(Findings, store.findings, parent)[0]
     within, extent = on_logits(goal, logits, chain.gamma)
+    needed = goal.squash.change_needed(cutoff, extent)
     change = Variable(minimum(setting.changes[jobs.goal[member]], earlier.change, within.high))
 
     relaxation, cost = Relaxation(fast, pairs, box, state, on_cuts, setting.dual), table(Pair, chain.rows)

@@ -30,18 +30,27 @@ class Squash(NamedTuple):
         share = minimum(1.0, share + 4 * UNIT * minimum(1.0, rise) * start.abs()) + ROUNDING
         return where(self.applies, share * self.scale, change)
 
-    def change_needed(self, value: Tensor) -> Tensor:
-        """Where the objective is at most this, the output changes by at most value."""
+    def change_needed(self, value: Tensor, extent: Interval) -> Tensor:
+        """Where the objective is at most this, the output changes by at most value.
+
+        If the extent lies on one side of zero, σ is steepest at its nearer end.
+        """
         share = minimum(1 - 1e-9, value / self.scale - ROUNDING)
         change = ((1 + share) / (1 - share)).log() * ((2 - 1e-6) / self.gain)
+        nearer = maximum(extent.low, -extent.high)
+        change = maximum(change, where(nearer > 0, self._least_end(nearer, value) - nearer * (1 + 1e-9), 0.0))
         return where(self.applies, where(share >= 0, change, -math.inf), value)
+
+    def _least_end(self, start: Tensor, value: Tensor) -> Tensor:
+        """From start up to here, the output rises by at most value."""
+        level = clamp(value / self.scale - 1e-12 + sigmoid(self.gain * start), 0.0, 1 - 1e-12)
+        return (level / (1 - level)).log() / self.gain - 1e-9
 
     def confine(self, logit: Hexagon, sign: Tensor, extent: Interval, value: Tensor) -> Hexagon:
         """For a = sign·logit, cut off the saturated ends, where the output changes by at most value."""
         sides = []
         for z, direction, start in ((logit.first, sign, extent.low), (logit.second, -sign, -extent.high)):
-            level = clamp(value / self.scale - 1e-12 + sigmoid(self.gain * start), 0.0, 1 - 1e-12)
-            least = (level / (1 - level)).log() / self.gain - 1e-9
+            least = self._least_end(start, value)
             sides.append(
                 z.meet(Interval(where(direction > 0, least, z.low), where(direction < 0, -least, z.high)))
             )
