@@ -3,13 +3,14 @@
 The bounds of the two copies also bound δ, since the shared inputs cancel in their difference.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from torch import Tensor
 
-from ...activations import TINY, Hexagon, Interval, Lines, Pair
+from ...activations import TINY, Hexagon, Interval, Kink, Lines, Pair
 from ...lanes import (
     Index,
     Table,
@@ -54,6 +55,7 @@ class Substitution:
         self.shrunk, self.tried = Variable(), Variable()
         self._lines = table(Lines, chain.rows), table(Lines, chain.rows)
         self._forms, self._waiting = table(Forms, chain.rows), table(Tensor, chain.rows)
+        self._beyond = table(Tensor, chain.rows)
 
     def add(self, half: HalfSpace) -> None:
         self._halves.append(half)
@@ -79,11 +81,12 @@ class Substitution:
             first, second = self.box[i].copies
             waits = (activation.bends(first) | activation.bends(second) | always) & wanted(number(i))
             self._waiting[i] = where(waits, maximum(TINY, first.width + second.width), 0.0)
+            self._beyond[i] = 0.0 if isinstance(activation, Kink) else -math.inf
             count.add(waits.double())
         for _ in sequence(0, largest(minimum(count.value, most))):
             row, waited = take_largest(self._waiting, chain.span(layer))
             old, bias = self.box.at(row), record(Tensor, chain.bias, row)[0]
-            first, second, delta = self._bounds(layer, row)
+            first, second, delta = self._bounds(layer, row, bias)
             shift, margin = Interval(bias, bias), 2 * chain.gamma * sizes.at(row)
             found = Hexagon(
                 *(side.widened(margin) for side in (first.plus(shift), second.plus(shift), delta))
@@ -102,7 +105,7 @@ class Substitution:
         forms = self._forms[row]
         return Pair(*(0 * forms.rise if field is None else forms[field] for field in fields))
 
-    def _bounds(self, layer: int, row: Tensor) -> Hexagon:
+    def _bounds(self, layer: int, row: Tensor, bias: Tensor) -> Hexagon:
         """On W·h for one row of the layer."""
         chain, forms = self.chain, self._forms
         totals = [Variable() for _ in Forms._fields]
@@ -132,8 +135,10 @@ class Substitution:
         for copy, half in enumerate(self._halves):
             for _ in if_any(half.binds):
                 for k in 2 * copy, 2 * copy + 1:
-                    found = half.most(getattr(forms, Forms._fields[k]))
-                    totals[k].set(minimum(totals[k].value, levels[k] + found))
+                    found = levels[k] + half.most(getattr(forms, Forms._fields[k]))
+                    # A kink is narrowed to zero at most. It then counts as split, so the dual enforces its side.
+                    found = maximum(found, (bias if k % 2 else -bias) + self._beyond.at(row))
+                    totals[k].set(minimum(totals[k].value, found))
         for _ in only_if(self._cut):
             pairs = ((0, None), (1, None), (None, 2), (None, 3), (0, 3), (1, 2))
             for total, level, fields in zip((*totals, above, below), levels, pairs, strict=True):
