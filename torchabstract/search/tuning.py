@@ -50,7 +50,7 @@ class BranchTuning(Pack):
     deep_share: float = 1.0  # of a deep neuron's slack, put down to the inputs by its derivative
     indirect: float = 0.8  # the power to which the inputs answer for the slack that is left over
     pull: float = 0.13  # how far an input's cut moves from the middle to the relaxation's maximiser
-    step_share: float = 0.09  # of all slack, put down to the range of a step
+    step_share: float = 0.09  # of all slack, put down to the ranges of the steps
     far: float = 10.0  # beyond this many times the cutoff, only splits of x and x' make headway
     passed_share: float = 0.66  # of the next layer's slack, put down to a neuron's range
     few_inputs: int = 40  # up to here, each input's part in deep neurons is worked out
