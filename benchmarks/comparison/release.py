@@ -18,6 +18,7 @@ def runner(checkout: Path) -> Iterator[Callable[[str, Case, float], Run]]:
     command = [sys.executable, "-P", Path(__file__).with_name("release_job.py"), checkout]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(checkout)}, **pipes) as child:
+        child.stdout.readline()  # its imports would slow whatever is timed first
 
         def run(name: str, case: Case, limit: float) -> Run:
             job = {"path": str(case.path), "columns": case.question.columns, "rtol": RTOL, "limit": limit}

@@ -1,4 +1,4 @@
-"""Times `ta.impact` of the CHECKOUT on PYTHONPATH: a line of JSON out for each line of JSON in.
+"""Times `ta.impact` of the CHECKOUT on PYTHONPATH: "ready", then a line of JSON out for each line in.
 
 python release_job.py CHECKOUT
 """
@@ -28,5 +28,6 @@ if __name__ == "__main__":
     if not Path(ta.__file__).is_relative_to(sys.argv[1]):
         sys.exit(f"{sys.argv[1]} holds no torchabstract")
     torch.set_num_threads(1)
+    print("ready", flush=True)
     for line in sys.stdin:
         print(json.dumps(run(**json.loads(line))), flush=True)
