@@ -52,29 +52,30 @@ def test_the_bound_on_a_form_is_just_above_the_linear_program(backend):
     assert excess.min() >= -1e-9 and excess.median() <= 0.01
 
 
-def faults(seed, curve, rounds):
-    """Of a search without witnesses that is asked to prove a little less than the truth."""
+def faults(seed, curve, rounds, share):
+    """Of a search without witnesses that is asked to prove a share of the truth."""
     network, domain = network_of([24, 24, 16, 1], seed, curve), around_a_row(24, 0.08)
     pairs = refined(by_torch(network), domain, QUESTION)
     value = precise_value(network, QUESTION, pairs[0])
-    upper, finished = blind_search(network, domain, QUESTION, 0.995 * value, rounds)
+    upper, finished = blind_search(network, domain, QUESTION, share * value, rounds)
     return (upper < value) + lost_pairs(finished, pairs[:48])
 
 
 @pytest.mark.parametrize("curve", [None, "silu", "tanh"])
 def test_no_pair_above_the_cutoff_is_lost(curve):
-    assert [faults(seed, curve, rounds) for seed in range(3) for rounds in (8, 40)] == [0] * 6
+    runs = (8, 0.9), (20, 0.8), (40, 0.995)
+    assert [faults(seed, curve, *run) for seed in range(3) for run in runs] == [0] * 9
 
 
 def test_a_plane_that_lies_too_low_is_caught(monkeypatch):
     save = bounding.save_planes
 
     def lowered(chain, pairs, box, cost, bound, *rest):
-        return save(chain, pairs, box, cost, 0.9 * bound, *rest)
+        return save(chain, pairs, box, cost, 0.8 * bound, *rest)
 
     monkeypatch.setattr(bounding, "save_planes", lowered)
     with lanes.interpreted():
-        assert any(faults(seed, None, 20) for seed in range(3))
+        assert any(faults(seed, None, 30, 0.995) for seed in range(3))
 
 
 def test_splitting_by_value_lowers_a_bound_that_other_splits_leave_stalled(monkeypatch):

@@ -91,6 +91,10 @@ class Chain(Pack):
         return slice(0, self.n)
 
     @property
+    def all_neurons(self) -> slice:
+        return slice(self.n, self.rows)
+
+    @property
     def logits(self) -> slice:
         return self.span(self.depth)
 

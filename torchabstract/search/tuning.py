@@ -13,28 +13,30 @@ class DualTuning(Pack):
     """
 
     rate: float = 4.5  # of the multipliers' steps
-    decay: float = 0.051  # the part of the rate that is left at the last step
-    heat: float = 0.19  # of the smoothing
+    decay: float = 0.09  # the part of the rate that is left at the last step
+    heat: float = 0.2  # of the smoothing
     cooling: float = 3.6  # by how much the heat falls
+    recency: float = 6.5  # the mean of the multipliers is over about the last steps / recency
     momentum: float = 0.29
     damping: float = 4.1  # the weight of the smoothed curvature
-    input_rate: float = 0.0096
+    input_rate: float = 0.0081
     cut_rate: float = 20.0  # of the inputs that cuts read, beside the others'
     cut_middle: float = 0.2  # the share of that for the middle of a varied input
     cut_step: float = 0.1  # and for its step
     cut_extrapolation: float = 0.9
     input_growth: float = 1.7  # the input rate rises with this power of the cooling
     extrapolation: float = 1.4
-    least_distance: float = 0.1  # as a share of the bound, for the rates
-    least_heat: float = 0.13  # the same for the heat
+    least_distance: float = 0.16  # as a share of the bound, for the rates
+    least_heat: float = 0.22  # the same for the heat
     usual_steps: float = 27.0  # a longer run is cooler and slower, by the next two powers of its length
     long_cooling: float = 0.7
     long_slowing: float = 0.94
     usual_inputs: float = 60.0  # more inputs move more slowly, by the next power of their number
     crowd_slowing: float = 1.2
     least_width: float = 0.0068  # of an axis, as a share of the neuron's widest
-    worst_share: float = 0.4  # of what a neuron could gain at worst, which counts as slack too
-    worst_reach: float = 0.65  # that gain is capped at this share of the range of δ
+    least_reach: float = 0.07  # and of what the layer before can move it by
+    worst_share: float = 0.29  # of what a neuron could gain at worst, which counts as slack too
+    worst_reach: float = 0.7  # that gain is capped at this share of the range of δ
 
 
 @dataclass(frozen=True)
@@ -43,18 +45,18 @@ class BranchTuning(Pack):
 
     input_bonus: float = 1.3  # an input's split also settles neurons further down the tree
     bonus_growth: float = 0.086  # it grows with this power of the bound over the cutoff
-    varied_bonus: float = 2.0  # for x or x' of an input that varies
-    integer_bonus: float = 1.7  # for a whole-numbered input
-    binary_bonus: float = 2.0  # for an input that a split fixes
+    varied_bonus: float = 1.8  # for x or x' of an input that varies
+    integer_bonus: float = 1.5  # for a whole-numbered input
+    binary_bonus: float = 2.7  # for an input that a split fixes
     curve_share: float = 0.51  # of its slack that the split of a curved neuron removes
-    deep_share: float = 1.0  # of a deep neuron's slack, put down to the inputs by its derivative
+    deep_share: float = 1.6  # of a deep neuron's slack, put down to the inputs by its derivative
     indirect: float = 0.8  # the power to which the inputs answer for the slack that is left over
-    pull: float = 0.13  # how far an input's cut moves from the middle to the relaxation's maximiser
-    step_share: float = 0.09  # of all slack, put down to the ranges of the steps
+    pull: float = 0.1  # how far an input's cut moves from the middle to the relaxation's maximiser
+    step_share: float = 0.11  # of all slack, put down to the ranges of the steps
     far: float = 10.0  # beyond this many times the cutoff, only splits of x and x' make headway
-    passed_share: float = 0.66  # of the next layer's slack, put down to a neuron's range
+    passed_share: float = 0.54  # of the next layer's slack, put down to a neuron's range
     few_inputs: int = 40  # up to here, each input's part in deep neurons is worked out
-    trust: float = 0.59  # the power to which a split's measured pay-off enters its score
+    trust: float = 0.62  # the power to which a split's measured pay-off enters its score
     prior_trials: float = 2.0
     memory: float = 0.9999
     narrow_room: float = 1.0  # see `advise` for these four
@@ -87,15 +89,15 @@ class Tuning:
     branch: BranchTuning = field(default_factory=BranchTuning)
     hunt: HuntTuning = field(default_factory=HuntTuning)
 
-    input_steps: float = 10.0  # dual steps after the split of an input
-    neuron_steps: float = 52.0  # a neuron's split only counts once its multiplier has grown
+    input_steps: float = 8.5  # dual steps after the split of an input
+    neuron_steps: float = 45.0  # a neuron's split only counts once its multiplier has grown
     root_steps: float = 16.0  # in each pass over a goal's first subproblem
     close: float = 0.056  # within this share of the cutoff, precision pays
-    close_steps: float = 0.35  # so the steps grow by this share
-    balance: float = 0.49  # from a split's mean gain at 0 to the geometric mean of its halves at 1
-    spare: float = 0.27  # the share of a batch that extra splits may fill
+    close_steps: float = 0.29  # so the steps grow by this share
+    balance: float = 0.57  # from a split's mean gain at 0 to the geometric mean of its halves at 1
+    spare: float = 0.36  # the share of a batch that extra splits may fill
     round_cost: float = 680_000  # the weights, as `capacity.cost` counts them, in one dual step of a round
-    stuck: float = 0.3  # while more than this share of children improve on nothing, the steps multiply
+    stuck: float = 0.25  # while more than this share of children improve on nothing, the steps multiply
     most_effort: float = 10.0  # up to this factor
     most_held_effort: float = 30.0  # under a sigmoid, where a split logit needs a large multiplier
     unsticking: float = 2.0  # on discrete domains, input splits are favoured by this power of that factor

@@ -130,7 +130,11 @@ class Scores:
             first, second = (
                 a * x.width * b for a, x, b in zip(self._passed[i], box.copies, scales, strict=True)
             )
-            step = all_slack * (self.tuning.step_share / pairs.count) * ratio(box.delta.width, box.delta.magnitude)
+            step = (
+                all_slack
+                * (self.tuning.step_share / pairs.count)
+                * ratio(box.delta.width, box.delta.magnitude)
+            )
             own = self.tuning.varied_bonus
             promises = where(varies, first * own, first + second), second * own, step
             allowed = varies | True, varies, varies & (far <= self.tuning.far)

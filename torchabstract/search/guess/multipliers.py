@@ -10,6 +10,7 @@ mean (z̄, h̄) and variance v. One step is
 
 along each of the axes z, z' and δ, of width w. Here m is a running mean of the gradient (z − z̄) / w, and s
 of its square. Inputs take proximal steps, as smoothing them would add a bias that grows with their number.
+β and the inputs circle around the solution, so the result is a mean of β over the last steps.
 """
 
 from collections.abc import Iterable
@@ -104,7 +105,7 @@ class Relaxation:
         self.fast, self.pairs, self.state, self.tuning, self.dtype = fast, pairs, state, tuning, fast.dtype
         self.exact_box, self.box = box, table(Hexagon, fast.rows, fast.dtype)
         self.chord, self.cost, self.values = (table(Pair, fast.rows, fast.dtype) for _ in range(3))
-        self.slack = table(Pair, fast.rows, fast.dtype)
+        self.slack, self._mean = (table(Pair, fast.rows, fast.dtype) for _ in range(2))
         self._weight, self._inputs = table(Pair, fast.rows, fast.dtype), table(Input, fast.n, fast.dtype)
         self._per_width, self._moment, self._square = (table(Axes, fast.rows, fast.dtype) for _ in range(3))
         self._grids = table(Vertex, GRID * fast.rows * fast.curved, fast.dtype)
@@ -116,11 +117,13 @@ class Relaxation:
         If `held`, those logits' ranges constrain it. A neuron whose range is mere rounding of its `sizes`,
         as behind a dead ReLU, stays closed: the proof would pay for a multiplier in proportion to that.
         """
-        fast = self.fast
+        fast, reach = self.fast, self.values  # how far the layer before can move each neuron
         for i in rows(fast.inputs):
             self.box[i] = self.exact_box[i]
             self._count.add(self.pairs.varies(i).double())
+            reach[i] = Pair(*(x.width for x in self.box[i].copies))
         for layer in fast.layers():
+            fast.forward(layer, reach, reach, absolute=True)
             for activation, i in fast.neurons(layer):
                 self.box[i] = z = self.exact_box[i]
                 self.chord[i] = Pair(*map(activation.chord, z.copies))
@@ -128,16 +131,25 @@ class Relaxation:
                 limited |= (z.second.low <= fast.least[i]) | (z.second.high >= fast.most[i])
                 is_open = activation.bends(z.first) | activation.bends(z.second) | limited
                 is_open |= (self.cost.first[i] != 0) & (held & (layer == fast.depth))
-                widest = maximum(*(side.width for side in z))
-                is_open &= widest > 256 * fast.gamma * sizes[i]
-                least = maximum(1e-18, self.tuning.least_width * widest)
-                self._per_width[i] = Axes(
-                    *(where(is_open, 1 / maximum(least, side.width), 0.0) for side in z)
+                is_open &= maximum(*(side.width for side in z)) > 256 * fast.gamma * sizes[i]
+                self._per_width[i] = Axes(*(where(is_open, 1 / w, 0.0) for w in self._widths(z, reach[i])))
+                reach[i] = Pair(
+                    z.first.width * self.chord[i].first.abs(), z.second.width * self.chord[i].second.abs()
                 )
                 self.state[i] = Pair(*(where(is_open, beta, 0.0) for beta in self.state[i]))
                 self._count.add(is_open.double())
                 if not isinstance(activation, Kink):
                     self._keep_grid(i, activation.vertices(z))
+
+    def _widths(self, z: Hexagon, reach: Pair) -> Axes:
+        """The w of each axis. If splits have left a neuron far narrower than its reach, steps to the scale of
+        its own width would throw the inputs about."""
+        least = maximum(1e-18, self.tuning.least_width * maximum(*(side.width for side in z)))
+        first, second = (
+            maximum(least, side.width, self.tuning.least_reach * own)
+            for side, own in zip(z.copies, reach, strict=True)
+        )
+        return Axes(first, second, maximum(least, z.delta.width))
 
     def _keep_grid(self, row: Index, vertices: list[Vertex]) -> None:
         """A curve's hull is dear, so it is stored, and measured from its middle for precision."""
@@ -173,7 +185,7 @@ class Relaxation:
         slowing = brevity * tuning.long_slowing - crowding * tuning.crowd_slowing
         self._start_inputs((tuning.input_rate * slowing.exp()).to(self.dtype) * fineness)
         for i in rows(fast.everything):
-            self._moment[i] = self._square[i] = 0.0
+            self._moment[i] = self._square[i] = self._mean[i] = 0.0
         cooling, decay = (constant(factor, self.dtype).log() for factor in (tuning.cooling, tuning.decay))
         for step in sequence(0, steps + 1):
             progress = constant(step, self.dtype) / steps
@@ -182,10 +194,19 @@ class Relaxation:
             self._move_inputs((cooling * progress * tuning.input_growth).exp(), sharp, step < steps)
             for _ in only_if(step < steps):
                 caution = fineness / (tuning.rate * (decay * progress).exp())
-                self._forward(sharp, caution, 1 / (constant(step, self.dtype) + 1))
+                self._forward(sharp, caution, novelty := 1 / (constant(step, self.dtype) + 1))
+                self._average(minimum(1.0, tuning.recency * novelty))
+            for _ in only_if(step == steps - 1):
+                for i in rows(fast.all_neurons):
+                    self.state[i] = self._mean[i]
         for _ in self.pairs.cutting.present():
             self._splitting.finish()
         self._assess(sharpness * tuning.cooling)
+
+    def _average(self, share: Tensor) -> None:
+        for i in rows(self.fast.all_neurons):
+            parts = zip(self._mean[i], self.state[i], strict=True)
+            self._mean[i] = Pair(*(mean + share * (beta - mean) for mean, beta in parts))
 
     def _start_inputs(self, rate: Tensor) -> None:
         """An input that many neurons depend on must move slowly, or it would throw them all off at once."""

@@ -136,7 +136,8 @@ class Substitution:
             for _ in if_any(half.binds):
                 for k in 2 * copy, 2 * copy + 1:
                     found = levels[k] + half.most(getattr(forms, Forms._fields[k]))
-                    # A kink is narrowed to zero at most. It then counts as split, so the dual enforces its side.
+                    # A kink is narrowed to zero at most. It then counts as split, so the dual enforces its
+                    # side.
                     found = maximum(found, (bias if k % 2 else -bias) + self._beyond.at(row))
                     totals[k].set(minimum(totals[k].value, found))
         for _ in only_if(self._cut):
