@@ -78,6 +78,10 @@ class Cutter:
         self.applies = (values is not None or len(columns) == 1) and not (
             head and head.kind == "softmax" and not 1 < head.weight.shape[1] <= _MOST_CLASSES
         )
+        # Halving cannot remove the slack from shared inputs. The engine can, but is slow on heads and
+        # products.
+        worth_halving = not self.shared or head or "square" in study.network.curves
+        self._most = MOST_PIECES if worth_halving else FIRST_PIECES
         if self.applies:
             self.layers = spelled_out(study.network)
             work, self.terms = size_of(self.layers, len(self.varied))
@@ -191,7 +195,7 @@ class Cutter:
 
         closed = found.upper[cells] <= (1 + stop.rtol) * found.lower[cells] + stop.atol
         stalled = pieces.final.gather(1, torch.stack([place // count, place % count], 1)).all(1)
-        going = ~closed & ~stalled & (count < MOST_PIECES)
+        going = ~closed & ~stalled & (count < self._most)
         chunk.pieces_open[cells] = going
         chunk.pieces.update(zip(cells.tolist(), pieces.ends, strict=True))
         urgency = torch.maximum(bounds.amax(1), bounds.amax(2)).masked_fill(pieces.final, -torch.inf)
