@@ -155,7 +155,7 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
         for i in rows(goal.logits):
             logits[i] = goal.squash.confine(logits[i], goal.row[i], extent, cutoff)
     scores, far = Scores(relaxation, setting.branch), farness(change.value, needed)
-    scores.score_inputs(far)
+    scores.score_inputs(far, result - cutoff)
     scores.score_neurons(held=goal.anchored)
     scores.choose(jobs.worth, input_bonus(far, setting.branch), record(Split, store.splits, child))
 

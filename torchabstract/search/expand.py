@@ -66,7 +66,7 @@ class Expander:
             cutoff,
             splits,
             halves,
-            self._worth(),
+            self.costs.worth,
             splits.shape[2],
             steps,
             passes,
@@ -77,13 +77,6 @@ class Expander:
         bound(problem.workers, len(entries), self.setting, pool.store, jobs)
         self.work += len(entries) * (steps * passes + capacity.SETUP_STEPS)
         return Children(parts, goal, child, Findings(*pool.store.findings[child, :, 0].T), None)
-
-    def _worth(self) -> Tensor:
-        """Where more steps leave children stuck, what is missing is often integrality, which inputs bring."""
-        worth = self.costs.worth
-        if self.effort == 1 or not self.problem.region.discrete:
-            return worth
-        return torch.where(self.costs.on_input[:, None], worth * self.effort**self.tuning.unsticking, worth)
 
     def roots(self, entries: Tensor, cutoff: Tensor) -> Children:
         problem = self.problem

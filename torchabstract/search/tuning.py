@@ -48,6 +48,8 @@ class BranchTuning(Pack):
     varied_bonus: float = 1.8  # for x or x' of an input that varies
     integer_bonus: float = 1.5  # for a whole-numbered input
     binary_bonus: float = 2.7  # for an input that a split fixes
+    rounding_share: float = 0.015  # of what rounding an integer could cost
+    explained: float = 0.67  # that halves where slack explains this share of the distance from the cutoff
     curve_share: float = 0.51  # of its slack that the split of a curved neuron removes
     deep_share: float = 1.6  # of a deep neuron's slack, put down to the inputs by its derivative
     indirect: float = 0.8  # the power to which the inputs answer for the slack that is left over
@@ -100,7 +102,6 @@ class Tuning:
     stuck: float = 0.25  # while more than this share of children improve on nothing, the steps multiply
     most_effort: float = 10.0  # up to this factor
     most_held_effort: float = 30.0  # under a sigmoid, where a split logit needs a large multiplier
-    unsticking: float = 2.0  # on discrete domains, input splits are favoured by this power of that factor
     worthwhile: float = 0.0075  # back-substitution runs less often if it narrows the ranges by less
     most_tracked: int = 64  # a larger group of inputs gets no linear form of δ
     most_levels: int = 3  # splits at a time, in haste

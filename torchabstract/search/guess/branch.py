@@ -110,8 +110,21 @@ class Scores:
                 *(a + b.value for a, b in zip(self._passed[column], parts, strict=True))
             )
 
-    def score_inputs(self, far: Tensor) -> None:
-        """x and x' are cut in the middle, and so is the step."""
+    def _rounding_costs(self, explained: Tensor) -> Table[Tensor]:
+        """About what it costs to move each input by 1 from where the relaxation is largest.
+
+        Integrality matters where the neurons' slack has `explained` little of the distance from the cutoff.
+        """
+        fast, costs = self.fast, table(Tensor, self.fast.rows, self.fast.dtype)
+        excuse = explained / self.tuning.explained
+        for i in rows(fast.span(1)):
+            first, second = self.relaxation.weight[i]
+            costs[i] = (first.abs() + second.abs()) * (self.tuning.rounding_share / (1 + excuse * excuse))
+        fast.backward(1, costs, costs, absolute=True)
+        return costs
+
+    def score_inputs(self, far: Tensor, distance: Tensor) -> None:
+        """x, x' and the step are cut near the middle, or at a fraction that the relaxation leans on."""
         relaxation, fast, pairs = self.relaxation, self.fast, self.relaxation.pairs
         for _ in only_if((fast.n <= self.tuning.few_inputs) & (fast.depth > 2)):
             self._follow_inputs()
@@ -125,6 +138,7 @@ class Scores:
             for a, b in zip(self._totals, explained, strict=True)
         ]
         all_slack, precision = self._totals[0].value + self._totals[1].value, 16 * torch.finfo(fast.dtype).eps
+        rounding_costs = self._rounding_costs(ratio(all_slack, distance))
         for i in rows(fast.inputs):
             box, varies, cost = relaxation.box[i], pairs.varies(i), relaxation.cost[i]
             first, second = (
@@ -143,14 +157,15 @@ class Scores:
             )
             exact = relaxation.exact_box[i]
             for side, (x, whole) in enumerate(zip(exact, pairs.whole(i), strict=True)):
-                cut = x.middle
+                cut, rounding = x.middle, 0.0
                 if side < 2:
-                    cut = cut + self.tuning.pull * (x.nearest(relaxation.state[i][side]) - cut)
+                    best = x.nearest(relaxation.state[i][side])
+                    rounding = where(whole, (best - best.round()).abs() * rounding_costs[i], 0.0)
+                    cut = where(rounding > promises[side], best, cut + self.tuning.pull * (best - cut))
                 cut = where(whole, minimum(cut.floor(), x.high - 1) + 0.5, cut)
                 cut = where(allowed[side] & (x.width > precision * exact.magnitude), cut, x.low)
-                # Where no neuron has slack, what is left is integrality.
                 bonus = where(x.width == 1, self.tuning.binary_bonus, constant(self.tuning.integer_bonus))
-                promise = where(whole, promises[side] * bonus, promises[side])
+                promise = where(whole, promises[side] * bonus + rounding, promises[side])
                 self._offer(side, i, x, cut, promise + weight * box[side].width)
 
     def score_neurons(self, held: bool) -> None:

@@ -87,7 +87,7 @@ def _smoothed(vertices: list[Vertex], on_h: Pair, on_z: Pair, sharpness: Tensor)
 
 
 class Relaxation:
-    """`state` holds the inputs where the relaxation is largest, and then β. `cost` holds λ.
+    """`state` holds the inputs where the relaxation is largest, and then β. `cost` is λ, and `weight` μ.
 
     A neuron is *open* if it needs multipliers: it bends, it has limits of its own, or it is a held logit.
     """
@@ -106,7 +106,7 @@ class Relaxation:
         self.exact_box, self.box = box, table(Hexagon, fast.rows, fast.dtype)
         self.chord, self.cost, self.values = (table(Pair, fast.rows, fast.dtype) for _ in range(3))
         self.slack, self._mean = (table(Pair, fast.rows, fast.dtype) for _ in range(2))
-        self._weight, self._inputs = table(Pair, fast.rows, fast.dtype), table(Input, fast.n, fast.dtype)
+        self.weight, self._inputs = table(Pair, fast.rows, fast.dtype), table(Input, fast.n, fast.dtype)
         self._per_width, self._moment, self._square = (table(Axes, fast.rows, fast.dtype) for _ in range(3))
         self._grids = table(Vertex, GRID * fast.rows * fast.curved, fast.dtype)
         self._origin, self._count = table(Vertex, fast.rows * fast.curved, fast.dtype), Variable()
@@ -170,7 +170,7 @@ class Relaxation:
 
     def _maximiser(self, activation: Activation, row: Index, sharpness: Tensor) -> tuple[Vertex, Axes]:
         vertices, origin = self._vertices(activation, row)
-        mean, variance = _smoothed(vertices, self.cost[row], self._weight[row], sharpness)
+        mean, variance = _smoothed(vertices, self.cost[row], self.weight[row], sharpness)
         return Vertex(*(a + b for a, b in zip(mean, origin, strict=True))) if origin else mean, variance
 
     def tune(self, distance: Tensor, bound: Tensor, steps: int) -> None:
@@ -230,8 +230,8 @@ class Relaxation:
         for layer in self.fast.layers_back(self.fast.depth):
             for i in rows(self.fast.span(layer)):
                 parts = zip(self.chord[i], self.cost[i], self.state[i], strict=True)
-                self._weight[i] = Pair(*(chord * cost + beta for chord, cost, beta in parts))
-            self.fast.backward(layer, self._weight, self.cost)
+                self.weight[i] = Pair(*(chord * cost + beta for chord, cost, beta in parts))
+            self.fast.backward(layer, self.weight, self.cost)
         self.pairs.sharpen_both(self.cost, self.exact_box)
 
     def _move_inputs(self, speed: Tensor, sharpness: Tensor, ahead: bool) -> None:
