@@ -63,17 +63,21 @@ class Curve(Activation):
     def profile(self, z: Interval) -> Profile:
         return self.profile_between(z, *map(self.derivatives, z))
 
+    def _range(self, order: int, z: Interval, one_end: Derivatives, other_end: Derivatives) -> Interval:
+        """Of one derivative.
+
+        Its extremes lie at the ends, at corners, or where the next derivative is zero.
+        """
+        found = Interval.spanning(one_end[order], other_end[order])
+        turns = [turn for turn in self._turns() if order == 2 or abs(float(turn[1][order + 1])) < 1e-4]
+        for place, there in [*turns, *self.corners()]:
+            wider = Interval(minimum(found.low, there[order]), maximum(found.high, there[order]))
+            found = wider.where((z.low <= place) & (z.high >= place), found)
+        return found.outward(ERROR).widened(ERROR * self.least_size + TINY)
+
     def profile_between(self, z: Interval, one_end: Derivatives, other_end: Derivatives) -> Profile:
-        """Between its landmarks each derivative is monotone, so its extremes lie at them or at the ends."""
-        ranges = list(map(Interval.spanning, one_end, other_end))
-        for place, found in [*self._turns(), *self.corners()]:
-            inside = (z.low <= place) & (z.high >= place)
-            ranges = [
-                Interval(minimum(old.low, new), maximum(old.high, new)).where(inside, old)
-                for old, new in zip(ranges, found, strict=True)
-            ]
+        value, slope, curvature = (self._range(order, z, one_end, other_end) for order in range(3))
         least = ERROR * self.least_size + TINY
-        value, slope, curvature = (side.outward(ERROR).widened(least) for side in ranges)
         twist = (self.twist(z, curvature) + least) * (1 + ERROR)
         for place, _ in self.corners():
             twist = where((z.low <= place) & (z.high >= place), math.inf, twist)
@@ -88,10 +92,10 @@ class Curve(Activation):
         return self.derivatives(z)[:2]
 
     def values(self, z: Interval) -> Interval:
-        return self.profile(z).value
+        return self._range(0, z, *map(self.derivatives, z))
 
     def slopes(self, z: Interval) -> Interval:
-        return self.profile(z).slope
+        return self._range(1, z, *map(self.derivatives, z))
 
     def magnitude(self, pair: Hexagon, image: Hexagon) -> Tensor:
         return image.magnitude

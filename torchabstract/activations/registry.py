@@ -62,6 +62,9 @@ class AnyCurve(Curve):
     def derivatives(self, z: Tensor) -> Derivatives:
         return Derivatives(*switch(self.kind - 1, _DERIVATIVES, self.parameter.to(z.dtype), z))
 
+    def _range(self, order: int, z: Interval, one_end: Derivatives, other_end: Derivatives) -> Interval:
+        return self.profile_between(z, one_end, other_end)[:3][order]
+
     def outline(self, z: Interval) -> Outline:
         return Outline(*switch(self.kind - 1, _OUTLINE, self.parameter.to(z.low.dtype), *z))
 

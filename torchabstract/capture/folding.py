@@ -66,9 +66,14 @@ class FoldedTape:
         return Network(tuple(layer for layers in self.spelling for layer in layers), dtype=self.dtype)
 
     @property
+    def curved_inside(self) -> bool:
+        """Whether anything but the head is not piecewise linear."""
+        return not all(isinstance(step, Sums | Kinks) or step is self.squash for step in self.tape.steps)
+
+    @property
     def may_drift(self) -> bool:
         """Whether the network may differ from the model in exact arithmetic."""
-        return self.tape.curved or bool(self.inexact.any())
+        return self.curved_inside or bool(self.inexact.any())
 
     @property
     def logits(self) -> Ids:

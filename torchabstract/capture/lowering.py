@@ -28,7 +28,7 @@ from .ranges import broken_index, index_inputs
 from .rounding import node_errors
 from .running import Runner
 from .scalers import far_centres
-from .steps import Box, Curves, Ids, Softmax, Whole
+from .steps import Box, Curves, Ids, Softmax, Sums, Whole
 from .tape import Tape
 from .tiers import Tier, alike
 
@@ -69,7 +69,9 @@ class Lowered:
         return survey(self._folded, self._box, self._intervals)
 
     def _survey(self, bounds: Bounds | None) -> Survey:
-        return survey(self._folded, self._box, bounds, self._intervals) if bounds else self._plain_survey
+        if not bounds:
+            return self._plain_survey
+        return survey(self._folded, self._box, bounds, self._intervals if self._folded.curved_inside else ())
 
     @property
     def fingerprint(self) -> str:
@@ -113,6 +115,8 @@ class Lowered:
     def head_drift(self) -> Tensor:
         """The part of `drift` that comes from folding the steps after a final squashing function."""
         first = self._folded.squash.nodes.start if self._folded.squash else 0
+        if not any(isinstance(step, Sums) and step.nodes.start > first for step in self._folded.tape.steps):
+            return torch.zeros(len(self._outputs), dtype=torch.float64, device="cpu")
         return torch.from_numpy(survey(self._folded, self._box, after=first).drift[self._outputs])
 
     @property

@@ -157,7 +157,7 @@ class Scores:
             )
             exact = relaxation.exact_box[i]
             for side, (x, whole) in enumerate(zip(exact, pairs.whole(i), strict=True)):
-                cut, rounding = x.middle, 0.0
+                cut, rounding = x.middle, constant(0.0)
                 if side < 2:
                     best = x.nearest(relaxation.state[i][side])
                     rounding = where(whole, (best - best.round()).abs() * rounding_costs[i], 0.0)
