@@ -12,29 +12,29 @@ class DualTuning(Pack):
     A subproblem's distance from the cutoff, shared among its neurons, is the unit.
     """
 
-    rate: float = 4.5  # of the multipliers' steps
-    decay: float = 0.09  # the part of the rate that is left at the last step
-    heat: float = 0.2  # of the smoothing
-    cooling: float = 3.6  # by how much the heat falls
-    recency: float = 6.5  # the mean of the multipliers is over about the last steps / recency
-    momentum: float = 0.29
-    damping: float = 4.1  # the weight of the smoothed curvature
-    input_rate: float = 0.0081
+    rate: float = 4.9  # of the multipliers' steps
+    decay: float = 0.11  # the part of the rate that is left at the last step
+    heat: float = 0.16  # of the smoothing
+    cooling: float = 3.2  # by how much the heat falls
+    recency: float = 7.1  # the mean of the multipliers is over about the last steps / recency
+    momentum: float = 0.43
+    damping: float = 5.4  # the weight of the smoothed curvature
+    input_rate: float = 0.0057
     cut_rate: float = 20.0  # of the inputs that cuts read, beside the others'
     cut_middle: float = 0.2  # the share of that for the middle of a varied input
     cut_step: float = 0.1  # and for its step
     cut_extrapolation: float = 0.9
     input_growth: float = 1.7  # the input rate rises with this power of the cooling
-    extrapolation: float = 1.4
-    least_distance: float = 0.16  # as a share of the bound, for the rates
-    least_heat: float = 0.22  # the same for the heat
+    extrapolation: float = 1.8
+    least_distance: float = 0.089  # as a share of the bound, for the rates
+    least_heat: float = 0.14  # the same for the heat
     usual_steps: float = 27.0  # a longer run is cooler and slower, by the next two powers of its length
     long_cooling: float = 0.7
-    long_slowing: float = 0.94
+    long_slowing: float = 0.91
     usual_inputs: float = 60.0  # more inputs move more slowly, by the next power of their number
     crowd_slowing: float = 1.2
     least_width: float = 0.0068  # of an axis, as a share of the neuron's widest
-    least_reach: float = 0.07  # and of what the layer before can move it by
+    least_reach: float = 0.095  # and of what the layer before can move it by
     worst_share: float = 0.29  # of what a neuron could gain at worst, which counts as slack too
     worst_reach: float = 0.7  # that gain is capped at this share of the range of δ
 
@@ -43,9 +43,9 @@ class DualTuning(Pack):
 class BranchTuning(Pack):
     """See guess/branch.py."""
 
-    input_bonus: float = 1.3  # an input's split also settles neurons further down the tree
+    input_bonus: float = 1.1  # an input's split also settles neurons further down the tree
     bonus_growth: float = 0.086  # it grows with this power of the bound over the cutoff
-    varied_bonus: float = 1.8  # for x or x' of an input that varies
+    varied_bonus: float = 2.1  # for x or x' of an input that varies
     integer_bonus: float = 1.5  # for a whole-numbered input
     binary_bonus: float = 2.7  # for an input that a split fixes
     rounding_share: float = 0.015  # of what rounding an integer could cost
@@ -56,13 +56,13 @@ class BranchTuning(Pack):
     pull: float = 0.1  # how far an input's cut moves from the middle to the relaxation's maximiser
     step_share: float = 0.11  # of all slack, put down to the ranges of the steps
     far: float = 10.0  # beyond this many times the cutoff, only splits of x and x' make headway
-    passed_share: float = 0.54  # of the next layer's slack, put down to a neuron's range
+    passed_share: float = 0.42  # of the next layer's slack, put down to a neuron's range
     few_inputs: int = 40  # up to here, each input's part in deep neurons is worked out
     trust: float = 0.62  # the power to which a split's measured pay-off enters its score
     prior_trials: float = 2.0
     memory: float = 0.9999
-    narrow_room: float = 1.0  # see `advise` for these four
-    narrow_gain: float = 0.2
+    narrow_room: float = 0.76  # see `advise` for these four
+    narrow_gain: float = 0.27
     stalled_room: float = 2.0
     stalled_gain: float = 0.05
 
@@ -91,15 +91,15 @@ class Tuning:
     branch: BranchTuning = field(default_factory=BranchTuning)
     hunt: HuntTuning = field(default_factory=HuntTuning)
 
-    input_steps: float = 8.5  # dual steps after the split of an input
-    neuron_steps: float = 45.0  # a neuron's split only counts once its multiplier has grown
+    input_steps: float = 12.0  # dual steps after the split of an input
+    neuron_steps: float = 44.0  # a neuron's split only counts once its multiplier has grown
     root_steps: float = 16.0  # in each pass over a goal's first subproblem
     close: float = 0.056  # within this share of the cutoff, precision pays
-    close_steps: float = 0.29  # so the steps grow by this share
-    balance: float = 0.57  # from a split's mean gain at 0 to the geometric mean of its halves at 1
+    close_steps: float = 0.21  # so the steps grow by this share
+    balance: float = 0.55  # from a split's mean gain at 0 to the geometric mean of its halves at 1
     spare: float = 0.36  # the share of a batch that extra splits may fill
     round_cost: float = 680_000  # the weights, as `capacity.cost` counts them, in one dual step of a round
-    stuck: float = 0.25  # while more than this share of children improve on nothing, the steps multiply
+    stuck: float = 0.23  # while more than this share of children improve on nothing, the steps multiply
     most_effort: float = 10.0  # up to this factor
     most_held_effort: float = 30.0  # under a sigmoid, where a split logit needs a large multiplier
     worthwhile: float = 0.0075  # back-substitution runs less often if it narrows the ranges by less
