@@ -38,9 +38,9 @@ def around_a_row(n, radius):
 
 ONE_HOT = {"kind": range(6, 14)}
 CASES = {
-    "two_layers": ([8, 16, 16, 1], real(8), {}, 60_000),
+    "two_layers": ([8, 16, 16, 1], real(8), {}, 32_000),
     "deep": ([4, 12, 12, 12, 12, 1], real(4), {}, 17_000),
-    "one_wide_layer": ([8, 48, 1], real(8), {}, 45_000),
+    "one_wide_layer": ([8, 48, 1], real(8), {}, 25_000),
     "many_inputs": ([60, 16, 8, 1], real(60), {}, 1_500),
     "integers": ([16, 22, 10, 1], Domain([0] * 16, [3] * 16, integer=True), {}, 18_000),
     "one_hot": (
@@ -53,7 +53,7 @@ CASES = {
     "tanh": ([4, 10, 10, 1], real(4), {"curve": "tanh"}, 3_000),
     "gelu": ([6, 16, 1], real(6), {"curve": "gelu"}, 1_200),
     "row": ([40, 64, 32, 1], around_a_row(40, 0.05), {}, 4_500),
-    "smooth_row": ([40, 32, 32, 1], around_a_row(40, 0.03), {"curve": "silu"}, 3_000),
+    "smooth_row": ([40, 32, 32, 1], around_a_row(40, 0.03), {"curve": "silu"}, 1_500),
 }
 
 

@@ -237,7 +237,7 @@ def _threshold(weights: Tensor, level: float, network: Network) -> Threshold:
     # Only single outputs are folded into the head, since no cancellation can then outgrow the slack.
     if head is None or head.kind == "softmax" or not ((weights != 0).sum(1) == 1).all():
         return Threshold(weights, level, dtype)
-    squashed, offset = weights @ head.weight, weights @ head.bias
+    squashed, offset = weights.to_sparse() @ head.weight, weights @ head.bias
     if not ((squashed != 0).sum(1) == 1).all():
         return Threshold(weights, level, dtype)
     factor, slopes = squashed.sum(1), squashed.sign()

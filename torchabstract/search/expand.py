@@ -87,7 +87,6 @@ class Expander:
         return self._bound(parts, int(self.tuning.root_steps), passes, own_boxes)
 
     def children(self, entries: Tensor, cutoff: Tensor, unsplit: Tensor | None = None) -> Children:
-        """Each entry has its own cutoff. An `unsplit` one gets a single child, which is only narrowed."""
         spare = int(self.batch * self.tuning.spare / len(entries))
         if self.hasty and spare >= 4:
             return self._several_levels(entries, cutoff, min(int(math.log2(spare)), self.tuning.most_levels))

@@ -1,5 +1,7 @@
 """Best-first branch and bound over all questions at once."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,19 @@ from .guess.branch import NARROW, STALLED
 from .pool import ROOT, Pool
 from .problem import Problem
 from .witnesses import Witnesses
+
+
+class Turn(NamedTuple):
+    """The entries that get children in a round, and their own cutoffs.
+
+    An `unsplit` entry gets one child, which is only narrowed. A `stalled` one is split by value: that child
+    takes the values above a raised cutoff, and the entry keeps the rest, with that cutoff as its bound.
+    """
+
+    entries: Tensor
+    cutoff: Tensor
+    unsplit: Tensor | None = None
+    stalled: Tensor | None = None
 
 
 class Tree:
@@ -116,45 +131,36 @@ class Tree:
         if self._make_room(members, cutoff):
             return None
         entries = self._select(cutoff, counts, members if self._mixed else members // 2)
-        if len(fresh := entries[pool.slot[entries] == ROOT]):
-            entries, children = fresh, self.expander.roots(fresh, self._serve(fresh, cutoff))
-            self._admit(children, cutoff)
+        own = cutoff[self.goals.question[pool.goal[entries]]].maximum(pool.floor[entries])
+        if (fresh := pool.slot[entries] == ROOT).any():
+            turn = Turn(entries[fresh], own[fresh])
+            children = self.expander.roots(turn.entries, turn.cutoff)
         else:
-            entries, children = self._expand(entries, cutoff, members)
-        pool.remove(entries)
+            turn = self._plan(entries, own, members)
+            children = self.expander.children(turn.entries, turn.cutoff, turn.unsplit)
+        self.served += torch.bincount(self.goals.question[pool.goal[turn.entries]], minlength=len(cutoff))
+        self._admit(children, cutoff)
+        if turn.stalled is None:
+            pool.remove(turn.entries)
+        else:
+            pool.bound[turn.entries[turn.stalled]] = turn.cutoff[turn.stalled]
+            pool.remove(turn.entries[~turn.stalled])
         return self.witnesses.follow(children, pool.store.state)
 
-    def _serve(self, entries: Tensor, cutoff: Tensor) -> Tensor:
-        """Count the entries' turn, and return their own cutoffs."""
-        question = self.goals.question[self.pool.goal[entries]]
-        self.served += torch.bincount(question, minlength=len(cutoff))
-        return cutoff[question].maximum(self.pool.floor[entries])
-
-    def _expand(self, entries: Tensor, cutoff: Tensor, members: int) -> tuple[Tensor, Children]:
-        """Admit up to `members` children of the first entries. Also returns the entries that they replace.
-
-        A stalled entry is split by value. Its one child takes the values above a raised cutoff, where the
-        half-space is narrow. The entry keeps the rest, and that cutoff becomes its bound.
-        """
-        pool, tuning = self.pool, self.problem.tuning
-        advice = pool.findings(entries).advice
+    def _plan(self, entries: Tensor, cutoff: Tensor, members: int) -> Turn:
+        """For as many of the first entries as give `members` children."""
+        tuning, advice = self.problem.tuning, self.pool.findings(entries).advice
         self._mixed = bool(advice.any())
         if not self._mixed:
-            entries = entries[: members // 2]
-            self._admit(children := self.expander.children(entries, self._serve(entries, cutoff)), cutoff)
-            return entries, children
-        own = cutoff[self.goals.question[pool.goal[entries]]].maximum(pool.floor[entries])
-        raised = own.lerp(pool.bound[entries], tuning.floor_share)
-        stalled = (advice == STALLED) & (raised - own > tuning.least_floor * own.abs())
+            return Turn(entries[: members // 2], cutoff[: members // 2])
+        raised = cutoff.lerp(self.pool.bound[entries], tuning.floor_share)
+        stalled = (advice == STALLED) & (raised - cutoff > tuning.least_floor * cutoff.abs())
         unsplit = stalled | (advice == NARROW)
         count = int(((2 - unsplit.long()).cumsum(0) <= members).sum())
-        entries, raised, stalled, unsplit = (x[:count] for x in (entries, raised, stalled, unsplit))
-        own = raised.where(stalled, self._serve(entries, cutoff))
-        self._admit(children := self.expander.children(entries, own, unsplit), cutoff)
-        pool.bound[entries[stalled]] = raised[stalled]
-        return entries[~stalled], children
+        return Turn(entries[:count], raised.where(stalled, cutoff)[:count], unsplit[:count], stalled[:count])
 
     def _admit(self, children: Children, cutoff: Tensor) -> None:
+        """A child's own cutoff becomes its floor. Where that was raised, its parent covers the rest."""
         (parent, floor, *_), goal, slot, findings, chosen = children
         bound, limit = findings.bound.minimum(self.pool.bound[parent]), cutoff[self.goals.question[goal]]
         if chosen is not None:
