@@ -166,7 +166,8 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
         maximiser[i] = state[i]
     inside = settle(pairs, maximiser)
     narrowed = ratio(found.substitution.shrunk.value, found.substitution.tried.value)
-    advice = advise(earlier.change - needed, change.value - needed, rise, fast.curved > 0, setting.branch)
+    gain = minimum(1.0, 1 - (result - cutoff) / (earlier.bound - cutoff))
+    advice = advise(gain, (change.value - needed) / rise, fast.curved > 0, setting.branch)
     findings = Findings(
         result, change.value, *estimate(fast, goal, maximiser, inside), minimum(1.0, narrowed), advice
     )

@@ -116,8 +116,7 @@ class Expander:
             self._credit, self._narrowed = 0.0, float(children.findings.narrowed.mean())
         # Children that do no better than their parents only double the tree. They need more steps.
         stuck = float((children.findings.bound >= before).double().mean())
-        most = tuning.most_held_effort if self.problem.goals.head == ANCHORED else tuning.most_effort
-        self.effort = min(max(self.effort * 4 ** (stuck - tuning.stuck), 1), most)
+        self.effort = min(max(self.effort * 4 ** (stuck - tuning.stuck), 1), tuning.most_effort)
         return children
 
     def _several_levels(self, entries: Tensor, cutoff: Tensor, levels: int) -> Children:

@@ -101,13 +101,12 @@ class Tuning:
     round_cost: float = 680_000  # the weights, as `capacity.cost` counts them, in one dual step of a round
     stuck: float = 0.23  # while more than this share of children improve on nothing, the steps multiply
     most_effort: float = 10.0  # up to this factor
-    most_held_effort: float = 30.0  # under a sigmoid, where a split logit needs a large multiplier
     worthwhile: float = 0.0075  # back-substitution runs less often if it narrows the ranges by less
     most_tracked: int = 64  # a larger group of inputs gets no linear form of δ
     most_levels: int = 3  # splits at a time, in haste
     haste: float = 0.76  # once this many batches of subproblems are open, the question is not an easy one
     floor_share: float = 0.5  # values are split at this share of the way from the cutoff to the bound
-    least_floor: float = 0.01  # if that raises the cutoff by this share
+    least_floor: float = 0.02  # if that raises the cutoff by this share
 
     starts: float = 23.0  # of a question's first hunt
     first_steps: float = 13.0

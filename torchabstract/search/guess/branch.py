@@ -54,16 +54,15 @@ def input_bonus(far: Tensor, tuning: BranchTuning) -> Tensor:
     return tuning.input_bonus * _power(far, tuning.bonus_growth) * maximum(1.0, far / tuning.far)
 
 
-def advise(before: Tensor, after: Tensor, rise: Tensor, curved: bool, tuning: BranchTuning) -> Tensor:
-    """What to do with a subproblem whose distance from the cutoff has gone from `before` to `after`.
+def advise(gain: Tensor, room: Tensor, curved: bool, tuning: BranchTuning) -> Tensor:
+    """What to do with a subproblem that has just lost the share `gain` of its distance from the cutoff.
 
-    Its half-space is narrow if that distance is small beside the `rise` of its plane. While rounds gain
-    much, it is then enough to NARROW it again. If they gain little it has STALLED, unless it has only
+    `room` is that distance over the rise of its plane, so little room means a narrow half-space. While rounds
+    gain much, it is then enough to NARROW it again. If they gain little it has STALLED, unless it has only
     kinks, which splits settle for good.
     """
-    gain = minimum(1.0, 1 - after / before)
-    narrow = (after < tuning.narrow_room * rise) & (gain > tuning.narrow_gain)
-    stalled = (after < tuning.stalled_room * rise) & (gain < tuning.stalled_gain) & curved
+    narrow = (room < tuning.narrow_room) & (gain > tuning.narrow_gain)
+    stalled = (room < tuning.stalled_room) & (gain < tuning.stalled_gain) & curved
     return where(narrow, NARROW, where(stalled, STALLED, constant(SPLIT)))
 
 
