@@ -6,7 +6,7 @@ import torch
 from tests.lanes.backends import CPU, both_backends, uncached
 from tests.search.oracles import after_rounds, by_torch, precise_value, refined
 from tests.search.test_effort import around_a_row, network_of
-from tests.soundness.blind import blind_search, lost_pairs
+from tests.soundness.blind import after_raising, blind_search, lost_pairs
 from torchabstract import lanes, search
 from torchabstract.activations import Interval
 from torchabstract.budget import Budget
@@ -65,6 +65,15 @@ def faults(seed, curve, rounds, share):
 def test_no_pair_above_the_cutoff_is_lost(curve):
     runs = (8, 0.9), (20, 0.8), (40, 0.995)
     assert [faults(seed, curve, *run) for seed in range(3) for run in runs] == [0] * 9
+
+
+def test_a_cutoff_that_rises_stands_for_what_it_cuts_off():
+    """As when a better witness turns up. Few networks show it, so this takes many."""
+    for seed in range(25):
+        network, domain = network_of([4, 8, 8, 1], seed), around_a_row(4, 0.3)
+        value = float(precise_value(network, QUESTION, refined(by_torch(network), domain, QUESTION)[0]))
+        upper, finished = blind_search(network, domain, QUESTION, 0.8 * value, 3)
+        assert value <= after_raising(finished, value + 0.9 * (upper - value), 20) <= upper
 
 
 def test_a_plane_that_lies_too_low_is_caught(monkeypatch):

@@ -38,6 +38,18 @@ def blind_bound(network, domain, question, target, rounds):
     return blind_search(network, domain, question, target, rounds)[0]
 
 
+@torch.inference_mode()
+def after_raising(finished, target, rounds):
+    """The bound after the tree has gone on with a higher cutoff, as it does when a witness improves."""
+    tree = finished.tree
+    cutoff = torch.full_like(tree.settled, target)
+    with patch.object(Witnesses, "offer", lambda *_: None):
+        for _ in range(rounds):
+            if (counts := tree.prune(cutoff)).any():
+                tree.grow(cutoff, counts)
+    return float(tree.upper() + finished.problem.charge)
+
+
 def lost_pairs(finished, pairs):
     """How many pairs (count, 2, n) the tree of one question has lost.
 

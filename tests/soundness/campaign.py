@@ -4,7 +4,8 @@
 
 Of five seeds, one draws a piecewise-linear module, two draw modules with curves, products and norms, and two
 draw Networks made directly of curves. Some get a region inside their box. Besides the plain call, the search
-runs blind, asked to prove less than a known value, and its tree must not lose a known pair.
+runs blind, asked to prove less than a known value, and its tree must not lose a known pair. Then its
+cutoff is raised above that value.
 """
 
 import random
@@ -18,7 +19,7 @@ import torchabstract as ta
 from tests.capture.models import all_points, exactly, random_model
 from tests.search.oracles import after_rounds, by_torch, enumerated, own_domain, precise_value, refined
 from tests.search.regions import KINDS, allows, random_region
-from tests.soundness.blind import blind_search, lost_pairs
+from tests.soundness.blind import after_raising, blind_search, lost_pairs
 from tests.soundness.networks import random_case, random_question
 from torchabstract import search
 from torchabstract.budget import Budget
@@ -61,6 +62,8 @@ def _blind_faults(network, domain, question, rng, rounds, oracles):
         yield f"the blind search proved {upper} below {value} ({oracle})"
     if lost := lost_pairs(finished, pairs[:48]):
         yield f"the blind search lost {lost} pairs"
+    if not value <= (upper := after_raising(finished, float(value + upper) / 2, rounds)):
+        yield f"with a higher cutoff, the blind search went on to prove {upper} below {value} ({oracle})"
     return value
 
 

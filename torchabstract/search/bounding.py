@@ -147,6 +147,8 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
         change.set(minimum(change.value, linear.value))
     empty = (found.overlap.value > 0) | (change.value < within.low)  # the second, after splits of a logit
     result = where(empty, -math.inf, minimum(earlier.bound, goal.squash.value(change.value, extent)))
+    # What a half-space has cut off lies below the cutoff, which may have risen since the parent's turn.
+    result = where(found.substitution.binds, maximum(result, cutoff), result)
 
     rise = save_planes(chain, pairs, box, cost, linear.value, record(Pair, store.planes, child), fast.dtype)
     clip(found, cost, linear.value - needed)
