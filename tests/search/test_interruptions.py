@@ -1,6 +1,7 @@
 """Whatever stops or disturbs the search, the intervals hold."""
 
 import math
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from torchabstract.budget import Budget
 from torchabstract.network import Layer, Network
 from torchabstract.question import Question, Status, Stop, output_rows
 from torchabstract.search import bounding, capacity, expand
+from torchabstract.search.pool import Pool
 
 NETWORK = random_network([8, 24, 24, 1], torch.Generator().manual_seed(0))
 DOMAIN = Domain([-2.0] * 8, [2.0] * 8)
@@ -105,3 +107,12 @@ def test_values_that_could_overflow_are_refused():
     network = Network((Layer.relu(huge, huge[0]), Layer.affine(huge, huge[0])))
     with pytest.raises(ModelError, match="rescale"):
         search.solve(network, Domain([0], [1]), [Question((0,), output_rows(0, 1))], EXACT)
+
+
+def test_a_removal_that_runs_out_of_memory_frees_no_slot_in_use(monkeypatch):
+    pool = Pool(torch.zeros(6, 3).double(), 1, 0, torch.float32, 1 << 20)
+    pool.add(torch.zeros(2).long(), torch.ones(2).double(), pool.take_slots(2), torch.zeros(2).double())
+    monkeypatch.setattr(torch, "ones_like", Mock(side_effect=torch.OutOfMemoryError))
+    with pytest.raises(torch.OutOfMemoryError):
+        pool.remove(torch.tensor([0]))
+    assert len(pool) == 2 and not torch.isin(pool.take_slots(2), pool.slot).any()

@@ -92,10 +92,8 @@ class Expander:
             return self._several_levels(entries, cutoff, min(int(math.log2(spare)), self.tuning.most_levels))
         tries, whole = 1 if self.hasty else max(1, min(spare, CANDIDATES)), None
         if unsplit is not None:
-            whole, entries, cutoff = (
-                Parts.whole(entries[unsplit], cutoff[unsplit]),
-                *(x[~unsplit] for x in (entries, cutoff)),
-            )
+            whole = Parts.whole(entries[unsplit], cutoff[unsplit])
+            entries, cutoff = entries[~unsplit], cutoff[~unsplit]
         return self._best_of(entries, cutoff, tries, whole)
 
     def _candidates(self, entries: Tensor, count: int) -> Tensor:
@@ -131,9 +129,9 @@ class Expander:
         members = torch.arange(math.prod(layout), device=entries.device)
         parent = members // (2 * tries)
         parts = Parts(entries[parent], cutoff[parent], splits[parent, :, members // 2 % tries, None], members)
-        children = self._bound_parts(
-            Parts(*map(torch.cat, zip(parts, others, strict=True))) if others else parts
-        )
+        if others is not None:
+            parts = Parts(*map(torch.cat, zip(parts, others, strict=True)))
+        children = self._bound_parts(parts)
         if not len(entries):
             return children
 

@@ -53,8 +53,9 @@ class Pool:
 
     def restart(self, bounds: Tensor) -> None:
         """Leave one entry for each goal."""
-        self.bound, self.goal = bounds, torch.arange(len(bounds), device=bounds.device)
-        self.slot, self.floor = torch.full_like(self.goal, ROOT), torch.full_like(bounds, -torch.inf)
+        goal = torch.arange(len(bounds), device=bounds.device)
+        slot, floor = torch.full_like(goal, ROOT), torch.full_like(bounds, -torch.inf)
+        self.goal, self.bound, self.slot, self.floor = goal, bounds, slot, floor
         self._free, self._used = self.goal[:0], 1
 
     def __len__(self) -> int:
@@ -100,9 +101,10 @@ class Pool:
         )
 
     def remove(self, entries: Tensor) -> None:
+        """The slots are freed last: if the device runs out of memory, no entry is left on a free one."""
         slots = self.slot[entries]
-        self.release(slots[slots != ROOT])
         stay = torch.ones_like(self.slot, dtype=torch.bool).index_fill_(0, entries, False).nonzero()[:, 0]
         self.goal, self.bound, self.slot, self.floor = (
             x.index_select(0, stay) for x in (self.goal, self.bound, self.slot, self.floor)
         )
+        self.release(slots[slots != ROOT])

@@ -168,7 +168,7 @@ class Tree:
         matters, splits = bound > floor, self.pool.store.splits[slot, 2, 0] >= 0
         stays = matters & splits
         # A box that stays has lost its part below the cutoff, so the cutoff stands for that part.
-        self._settle(torch.where(matters & ~splits, bound, bound.minimum(limit)), goal)
+        self._settle(torch.where(matters & ~splits, bound, bound.fmin(limit)), goal)
         kept = stays.nonzero()[:, 0]
         self.pool.add(goal[kept], bound[kept], slot[kept], floor[kept])
         self.pool.release(slot[~stays])
