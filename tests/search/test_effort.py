@@ -15,8 +15,14 @@ from torchabstract.question import Question, Status, Stop, output_rows
 from torchabstract.search.driver import Search
 
 
-def network_of(widths, seed, curve=None, head=None):
+def network_of(widths, seed, curve=None, head=None, rank=None):
+    """With a `rank`, the first layer's neurons point mostly along that many directions, as after training."""
     network = random_network(widths, torch.Generator().manual_seed(seed))
+    if rank:
+        first, *rest = network.layers
+        left, sizes, right = torch.linalg.svd(first.weight, full_matrices=False)
+        sizes[rank:] *= 0.15
+        network = replace(network, layers=(replace(first, weight=left * sizes @ right), *rest))
     if curve:
         *hidden, last = network.layers
         kinds = (torch.full(layer.bias.shape, kind_of(curve)) for layer in hidden)
@@ -42,6 +48,7 @@ CASES = {
     "deep": ([4, 12, 12, 12, 12, 1], real(4), {}, 17_000),
     "one_wide_layer": ([8, 48, 1], real(8), {}, 25_000),
     "many_inputs": ([60, 16, 8, 1], real(60), {}, 1_500),
+    "similar_neurons": ([30, 15, 10, 1], real(30), {"rank": 3}, 25_000),
     "integers": ([16, 22, 10, 1], Domain([0] * 16, [3] * 16, integer=True), {}, 18_000),
     "one_hot": (
         [14, 20, 10, 1],

@@ -42,6 +42,7 @@ class Findings(NamedTuple):
     reached: Tensor  # see Estimate
     narrowed: Tensor  # the mean share by which back-substitution narrowed a range
     advice: Tensor  # see `advise`
+    unsolved: Tensor  # 1 if the neurons' slack is not what keeps the bound above the cutoff, and else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +140,7 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
     for i in rows(goal.logits):
         for own in cost, relaxation.cost:
             own.shifted(chain.logits.start)[i] = Pair(goal.row[i], -goal.row[i])
-    relaxation.open(found.sizes.z, held=goal.anchored)
+    relaxation.open(found.sizes.z, held=goal.anchored, every=earlier.unsolved > 0)
     for _ in sequence(0, jobs.passes):
         distance = (change.value - where(needed > -math.inf, needed, 0.0)).abs()
         relaxation.tune(distance, change.value.abs(), jobs.steps)
@@ -157,7 +158,8 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
         for i in rows(goal.logits):
             logits[i] = goal.squash.confine(logits[i], goal.row[i], extent, cutoff)
     scores, far = Scores(relaxation, setting.branch), farness(change.value, needed)
-    scores.score_inputs(far, result - cutoff)
+    explained = ratio(scores.all_slack, result - cutoff)
+    scores.score_inputs(far, explained)
     scores.score_neurons(held=goal.anchored)
     scores.choose(jobs.worth, input_bonus(far, setting.branch), record(Split, store.splits, child))
 
@@ -170,9 +172,9 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
     narrowed = ratio(found.substitution.shrunk.value, found.substitution.tried.value)
     gain = minimum(1.0, 1 - (result - cutoff) / (earlier.bound - cutoff))
     advice = advise(gain, (change.value - needed) / rise, fast.curved > 0, setting.branch)
-    findings = Findings(
-        result, change.value, *estimate(fast, goal, maximiser, inside), minimum(1.0, narrowed), advice
-    )
+    unsolved = (explained < setting.branch.unsolved).double()
+    value, reached = estimate(fast, goal, maximiser, inside)
+    findings = Findings(result, change.value, value, reached, minimum(1.0, narrowed), advice, unsolved)
     record(Findings, store.findings, child)[0] = findings
 
 

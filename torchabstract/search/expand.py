@@ -103,10 +103,12 @@ class Expander:
 
     def _bound_parts(self, parts: Parts) -> Children:
         """Close to the cutoff, precision pays."""
-        tuning, before = self.tuning, self.pool.findings(parts.parent).bound
+        tuning, earlier = self.tuning, self.pool.findings(parts.parent)
+        before = earlier.bound
         close = float((before - parts.cutoff < tuning.close * before.abs()).double().mean())
-        on_inputs = float(self.costs.on_input[parts.splits[:, 0].long()].double().mean())
-        usual = tuning.neuron_steps + (tuning.input_steps - tuning.neuron_steps) * on_inputs
+        on_input = self.costs.on_input[parts.splits[:, 0].long()]
+        needs = torch.where(on_input, tuning.input_steps, tuning.neuron_steps)
+        usual = float(needs.masked_fill(earlier.unsolved[:, None] > 0, tuning.unsolved_steps).mean())
         self._credit += self._narrowed / tuning.worthwhile + 0.05
         substitute, steps = self._credit >= 1, int(usual * (1 + tuning.close_steps * close) * self.effort)
         children = self._bound(parts, steps, 1, substitute)

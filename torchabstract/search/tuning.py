@@ -50,6 +50,7 @@ class BranchTuning(Pack):
     binary_bonus: float = 2.7  # for an input that a split fixes
     rounding_share: float = 0.015  # of what rounding an integer could cost
     explained: float = 0.67  # that halves where slack explains this share of the distance from the cutoff
+    unsolved: float = 0.1  # if slack explains less, the multipliers are at fault and no split helps
     curve_share: float = 0.51  # of its slack that the split of a curved neuron removes
     deep_share: float = 1.6  # of a deep neuron's slack, put down to the inputs by its derivative
     indirect: float = 0.8  # the power to which the inputs answer for the slack that is left over
@@ -93,6 +94,7 @@ class Tuning:
 
     input_steps: float = 12.0  # dual steps after the split of an input
     neuron_steps: float = 44.0  # a neuron's split only counts once its multiplier has grown
+    unsolved_steps: float = 150.0  # where the parent's multipliers were far from their best
     root_steps: float = 16.0  # in each pass over a goal's first subproblem
     close: float = 0.056  # within this share of the cutoff, precision pays
     close_steps: float = 0.21  # so the steps grow by this share

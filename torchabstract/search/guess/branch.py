@@ -79,6 +79,7 @@ class Scores:
             self._density[i] = Pair(*(ratio(own, z.width) for own, z in zip(slack, copies, strict=True)))
             for total, own in zip(self._totals, slack, strict=True):
                 total.add(own)
+        self.all_slack = self._totals[0].value + self._totals[1].value
         # A neuron's slack shrinks with its range, so those before it share the slack by their parts in that.
         for layer in fast.layers():
             fast.backward(layer, self._density, self._passed, absolute=True)
@@ -122,29 +123,28 @@ class Scores:
         fast.backward(1, costs, costs, absolute=True)
         return costs
 
-    def score_inputs(self, far: Tensor, distance: Tensor) -> None:
+    def score_inputs(self, far: Tensor, explained: Tensor) -> None:
         """x, x' and the step are cut near the middle, or at a fraction that the relaxation leans on."""
         relaxation, fast, pairs = self.relaxation, self.fast, self.relaxation.pairs
         for _ in only_if((fast.n <= self.tuning.few_inputs) & (fast.depth > 2)):
             self._follow_inputs()
-        explained = Variable(0.0, fast.dtype), Variable(0.0, fast.dtype)
+        direct = Variable(0.0, fast.dtype), Variable(0.0, fast.dtype)
         for i in rows(fast.inputs):
-            for total, passed, x in zip(explained, self._passed[i], relaxation.box[i].copies, strict=True):
+            for total, passed, x in zip(direct, self._passed[i], relaxation.box[i].copies, strict=True):
                 total.add(passed * x.width)
         # The rest of a deep neuron's range comes from earlier neurons' slack, and so from the inputs too.
         scales = [
             0.5 * _power(maximum(1.0, ratio(a.value, b.value)), self.tuning.indirect)
-            for a, b in zip(self._totals, explained, strict=True)
+            for a, b in zip(self._totals, direct, strict=True)
         ]
-        all_slack, precision = self._totals[0].value + self._totals[1].value, 16 * torch.finfo(fast.dtype).eps
-        rounding_costs = self._rounding_costs(ratio(all_slack, distance))
+        rounding_costs, precision = self._rounding_costs(explained), 16 * torch.finfo(fast.dtype).eps
         for i in rows(fast.inputs):
             box, varies, cost = relaxation.box[i], pairs.varies(i), relaxation.cost[i]
             first, second = (
                 a * x.width * b for a, x, b in zip(self._passed[i], box.copies, scales, strict=True)
             )
             step = (
-                all_slack
+                self.all_slack
                 * (self.tuning.step_share / pairs.count)
                 * ratio(box.delta.width, box.delta.magnitude)
             )

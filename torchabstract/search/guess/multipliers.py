@@ -111,11 +111,14 @@ class Relaxation:
         self._grids = table(Vertex, GRID * fast.rows * fast.curved, fast.dtype)
         self._origin, self._count = table(Vertex, fast.rows * fast.curved, fast.dtype), Variable()
 
-    def open(self, sizes: Table[Tensor], held: bool) -> None:
+    def open(self, sizes: Table[Tensor], held: bool, every: Tensor) -> None:
         """Requires the objective in the logits' rows of `cost`.
 
         If `held`, those logits' ranges constrain it. A neuron whose range is mere rounding of its `sizes`,
         as behind a dead ReLU, stays closed: the proof would pay for a multiplier in proportion to that.
+
+        A half-space or a tried split can make a neuron stable although the open ones do not imply it. The
+        relaxation may then peak outside that neuron's range, and only opening `every` neuron lowers it.
         """
         fast, reach = self.fast, self.values  # how far the layer before can move each neuron
         for i in rows(fast.inputs):
@@ -130,6 +133,7 @@ class Relaxation:
                 limited = (z.first.low <= fast.least[i]) | (z.first.high >= fast.most[i])
                 limited |= (z.second.low <= fast.least[i]) | (z.second.high >= fast.most[i])
                 is_open = activation.bends(z.first) | activation.bends(z.second) | limited
+                is_open |= every & (layer < fast.depth)
                 is_open |= (self.cost.first[i] != 0) & (held & (layer == fast.depth))
                 is_open &= maximum(*(side.width for side in z)) > 256 * fast.gamma * sizes[i]
                 self._per_width[i] = Axes(*(where(is_open, 1 / w, 0.0) for w in self._widths(z, reach[i])))
