@@ -13,7 +13,6 @@ from ..lanes import (
     kernel,
     maximum,
     minimum,
-    only_if,
     ratio,
     record,
     rows,
@@ -24,12 +23,14 @@ from ..lanes import (
 from .chain import Chain
 from .goals import Goal, Goals
 from .guess.branch import Scores, Split, advise, farness, input_bonus
-from .guess.estimate import bound_at, estimate
+from .guess.estimate import estimate
 from .guess.multipliers import Relaxation
 from .guess.settle import settle
+from .guess.tilt import Tilt
 from .proof.boxes import on_logits, outward, split
 from .proof.dual import certify, clip
 from .proof.half_space import save_planes
+from .proof.objective import Objective, weigh
 from .proof.propagate import Propagation
 from .region import Pairs, Region
 from .tuning import BranchTuning, DualTuning
@@ -37,7 +38,8 @@ from .tuning import BranchTuning, DualTuning
 
 class Findings(NamedTuple):
     bound: Tensor  # on the output's change
-    change: Tensor  # on the goal's linear objective; the same as bound without a head
+    objective: Tensor  # on the goal's linear objective; the same as bound without a head
+    tilt: Tensor  # of that objective
     value: Tensor  # about that of the pair at which the relaxation is largest
     reached: Tensor  # see Estimate
     narrowed: Tensor  # the mean share by which back-substitution narrowed a range
@@ -124,44 +126,40 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
         place, cut, _promise = record(Split, jobs.splits, member)[level]
         split(box, chain.rows, place, cut, upper=(jobs.halves[member] >> level) & 1 > 0)
 
-    logits, linear = box.shifted(chain.logits.start), Variable()
-    needed = goal.squash.change_needed(cutoff, on_logits(goal, logits, chain.gamma)[1])
+    logits, earlier = box.shifted(chain.logits.start), record(Findings, store.findings, parent)[0]
+    needed = goal.squash.needed(cutoff, earlier.tilt, on_logits(goal, logits, chain.gamma).total)
     found = Propagation(chain, pairs, box, setting.tracked, with_cuts=jobs.levels == 0)
     found.keep_above(needed, record(Pair, store.planes, parent))
     found.run(
         slice(jobs.first_substituted, jobs.last_substituted + 1), lambda row: row >= 0, jobs.most_substituted
     )
-    earlier = record(Findings, store.findings, parent)[0]
-    within, extent = on_logits(goal, logits, chain.gamma)
-    needed = goal.squash.change_needed(cutoff, extent)
-    change = Variable(minimum(setting.changes[jobs.goal[member]], earlier.change, within.high))
+    objective = Objective(goal, on_logits(goal, logits, chain.gamma), cutoff, earlier.tilt, earlier.objective)
+    objective.lower_to(minimum(setting.changes[jobs.goal[member]], objective.logits.change.high), 0.0)
 
-    relaxation, cost = Relaxation(fast, pairs, box, state, on_cuts, setting.dual), table(Pair, chain.rows)
-    for i in rows(goal.logits):
-        for own in cost, relaxation.cost:
-            own.shifted(chain.logits.start)[i] = Pair(goal.row[i], -goal.row[i])
-    relaxation.open(found.sizes.z, held=goal.anchored, every=earlier.unsolved > 0)
+    ceiling = minimum(earlier.bound, objective.plain_value())
+    target = cutoff + setting.dual.tilt_target * maximum(0.0, ceiling - cutoff)
+    tilt = Tilt(goal, earlier.tilt, objective.logits.total, target, setting.dual)
+    relaxation = Relaxation(fast, pairs, box, state, on_cuts, tilt, setting.dual)
+    relaxation.open(found.sizes.z, every=earlier.unsolved > 0)
+    cost, dual = table(Pair, chain.rows), Variable()
     for _ in sequence(0, jobs.passes):
-        distance = (change.value - where(needed > -math.inf, needed, 0.0)).abs()
-        relaxation.tune(distance, change.value.abs(), jobs.steps)
-        linear.set(certify(found, cost, relaxation.chord, state, on_cuts))
-        change.set(minimum(change.value, linear.value))
-    empty = (found.overlap.value > 0) | (change.value < within.low)  # the second, after splits of a logit
-    result = where(empty, -math.inf, minimum(earlier.bound, goal.squash.value(change.value, extent)))
+        relaxation.tune(objective.distance().abs(), (objective.bound + tilt.offset).abs(), jobs.steps)
+        objective.turn_to(tilt.value)
+        weigh(goal, objective.tilt, cost.shifted(chain.logits.start))
+        dual.set(certify(found, cost, relaxation.chord, state, on_cuts))
+        objective.lower_to(dual.value, objective.tilt)
+    result = where(found.overlap.value > 0, -math.inf, objective.value(ceiling))
     # What a half-space has cut off lies below the cutoff, which may have risen since the parent's turn.
     result = where(found.substitution.binds, maximum(result, cutoff), result)
 
-    rise = save_planes(chain, pairs, box, cost, linear.value, record(Pair, store.planes, child), fast.dtype)
-    clip(found, cost, linear.value - needed)
-    for _ in only_if(goal.anchored):
-        _blame_the_head(relaxation, goal, result, change.value)
-        for i in rows(goal.logits):
-            logits[i] = goal.squash.confine(logits[i], goal.row[i], extent, cutoff)
-    scores, far = Scores(relaxation, setting.branch), farness(change.value, needed)
-    explained = ratio(scores.all_slack, result - cutoff)
+    rise = save_planes(chain, pairs, box, cost, dual.value, record(Pair, store.planes, child), fast.dtype)
+    clip(found, cost, dual.value - objective.needed)
+    scores, distance = Scores(relaxation, setting.branch), objective.distance()
+    far = farness(objective.bound + tilt.offset, objective.needed + tilt.offset)
+    explained = ratio(scores.all_slack, distance)
     scores.score_inputs(far, explained)
-    scores.score_neurons(held=goal.anchored)
-    scores.choose(jobs.worth, input_bonus(far, setting.branch), record(Split, store.splits, child))
+    scores.score_neurons()
+    scores.choose(jobs.worth, input_bonus(far, setting.branch), distance, record(Split, store.splits, child))
 
     part.save(child)
 
@@ -171,23 +169,10 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
     inside = settle(pairs, maximiser)
     narrowed = ratio(found.substitution.shrunk.value, found.substitution.tried.value)
     gain = minimum(1.0, 1 - (result - cutoff) / (earlier.bound - cutoff))
-    advice = advise(gain, (change.value - needed) / rise, fast.curved > 0, setting.branch)
+    advice = advise(gain, (objective.bound - objective.needed) / rise, fast.curved > 0, setting.branch)
     unsolved = (explained < setting.branch.unsolved).double()
     value, reached = estimate(fast, goal, maximiser, inside)
-    findings = Findings(result, change.value, value, reached, minimum(1.0, narrowed), advice, unsolved)
+    findings = Findings(
+        result, objective.bound, objective.tilt, value, reached, minimum(1.0, narrowed), advice, unsolved
+    )
     record(Findings, store.findings, child)[0] = findings
-
-
-def _blame_the_head(relaxation: Relaxation, goal: Goal, result: Tensor, change: Tensor) -> None:
-    """The bound puts the logit where the head is steepest. Splitting its range tests that."""
-    logits, slack = relaxation.fast.logits, relaxation.slack
-    excess = maximum(0.0, result - bound_at(goal, relaxation.values.shifted(logits.start)))
-    steepness = maximum(0.0, ratio(result, change))
-    for i in rows(relaxation.fast.everything):
-        slack[i] = Pair(slack.first[i] * steepness, slack.second[i] * steepness)
-    for i in rows(relaxation.fast.inputs):  # so that all scores are in the output's units
-        relaxation.cost[i] = Pair(*(cost * steepness for cost in relaxation.cost[i]))
-    for i in rows(goal.logits):
-        first, second = (z.width for z in relaxation.box.shifted(logits.start)[i].copies)
-        share = goal.row[i].abs() * ratio(excess, first + second)
-        slack.shifted(logits.start)[i] = Pair(share * first, share * second)

@@ -143,7 +143,7 @@ class Expander:
         distance = before - cutoff[:, None]
         gains = ((before[..., None] - after) / distance[..., None]).nan_to_num_(0.0).clamp_(0, 1)
         gain = gains.mean(2).lerp((gains + 1e-4).prod(2).sqrt(), self.tuning.balance)
-        self.costs.learn(place.flatten().long(), (promise / distance).flatten(), gain.flatten())
+        self.costs.learn(place.flatten().long(), promise.flatten(), gain.flatten())
         if tries == 1:
             return children
         bonus = input_bonus(farness(before, cutoff[:, None]), self.tuning.branch)

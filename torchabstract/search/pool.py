@@ -45,7 +45,8 @@ class Pool:
             root.new_full((1, len(Findings._fields), 1), torch.inf),
             torch.nn.functional.pad(state.new_zeros(1, 2, inputs), (0, 1), value=torch.inf),
         )
-        Findings(*self.store.findings[ROOT]).unsolved.zero_()
+        first = Findings(*self.store.findings[ROOT])
+        first.tilt[0] = first.unsolved[0] = 0
         self.capacity = memory // sum(part.nbytes for part in self._parts())
         self.restart(root[0, :0])
 

@@ -35,6 +35,10 @@ class DualTuning(Pack):
     crowd_slowing: float = 1.2
     least_width: float = 0.0068  # of an axis, as a share of the neuron's widest
     least_reach: float = 0.095  # and of what the layer before can move it by
+    tilt_rate: float = 5.0  # see guess/tilt.py
+    tilt_damping: float = 4.0
+    tilt_reach: float = 0.5  # the furthest that m moves in a step
+    tilt_target: float = 0.3  # from the cutoff at 0 to the bound at 1
     worst_share: float = 0.29  # of what a neuron could gain at worst, which counts as slack too
     worst_reach: float = 0.7  # that gain is capped at this share of the range of δ
 

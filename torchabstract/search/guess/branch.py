@@ -37,7 +37,7 @@ class Split(NamedTuple):
 
     place: Tensor  # side·rows + row, where the sides are z, z' and δ
     cut: Tensor
-    promise: Tensor  # about how much the bound will fall; negative if there is nothing to split
+    promise: Tensor  # about the share of its distance that the bound will fall; negative if nothing splits
 
 
 def _power(base: Tensor, exponent: float) -> Tensor:
@@ -167,19 +167,14 @@ class Scores:
                 promise = where(whole, promises[side] * bonus + rounding, promises[side])
                 self._offer(side, i, x, cut, promise + weight * box[side].width)
 
-    def score_neurons(self, held: bool) -> None:
-        """Settling a neuron narrows the next layer too. Held logits are cut in the middle."""
+    def score_neurons(self) -> None:
+        """Settling a neuron narrows the next layer too."""
         relaxation, fast = self.relaxation, self.fast
         for layer in fast.layers():
             for activation, i in fast.neurons(layer):
                 box, slack = relaxation.exact_box[i], relaxation.slack[i]
                 for side, z in enumerate(box.copies):
-                    halved = (
-                        (slack[side] > 0)
-                        & (z.width > 1e-6 * (1 + z.magnitude))
-                        & (held & (layer == fast.depth))
-                    )
-                    cut = where(halved, z.middle, activation.cut(z))
+                    cut = activation.cut(z)
                     passed = (
                         self._passed[i][side] * minimum(cut - z.low, z.high - cut) * self.tuning.passed_share
                     )
@@ -188,7 +183,7 @@ class Scores:
                     self._offer(side, i, z, cut, promise * share)
                 self._promise.shifted(2 * fast.rows)[i] = self._cut.shifted(2 * fast.rows)[i] = -1.0
 
-    def choose(self, worth: Tensor, bonus: Tensor, chosen: Table[Split]) -> None:
+    def choose(self, worth: Tensor, bonus: Tensor, distance: Tensor, chosen: Table[Split]) -> None:
         """The best input is always second in line, so that trials can correct scores that neglect it."""
         fast, places = self.fast, slice(0, 3 * self.fast.rows)
         merit, best, best_input = table(Tensor, 3 * fast.rows), Variable(-math.inf), Variable(-math.inf)
@@ -208,7 +203,9 @@ class Scores:
                 own[i] = where(raised, maximum(own[i], 0.999 * best.value), own[i])
         for rank in sequence(0, CANDIDATES):
             place, _ = take_largest(merit, places)
-            chosen[rank] = Split(place, self._cut.at(place), self._promise.at(place))
+            chosen[rank] = Split(
+                place, self._cut.at(place), self._promise.at(place) / maximum(1e-30, distance)
+            )
 
 
 class PseudoCosts:

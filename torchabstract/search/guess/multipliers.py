@@ -37,9 +37,11 @@ from ...lanes import (
     where,
 )
 from ..chain import Chain
+from ..proof.objective import weigh
 from ..region import Pairs
 from ..tuning import DualTuning
 from .splitting import Splitting
+from .tilt import Tilt
 
 GRID = (ALONG + 1) * (ACROSS + 1)
 
@@ -89,7 +91,7 @@ def _smoothed(vertices: list[Vertex], on_h: Pair, on_z: Pair, sharpness: Tensor)
 class Relaxation:
     """`state` holds the inputs where the relaxation is largest, and then β. `cost` is λ, and `weight` μ.
 
-    A neuron is *open* if it needs multipliers: it bends, it has limits of its own, or it is a held logit.
+    A neuron is *open* if it needs multipliers: it bends, or it has limits of its own.
     """
 
     def __init__(
@@ -99,9 +101,10 @@ class Relaxation:
         box: Table[Hexagon],
         state: Table[Pair],
         on_cuts: Table[Pair],
+        tilt: Tilt,
         tuning: DualTuning,
     ) -> None:
-        self._splitting, self._cut_rate = Splitting(pairs, on_cuts), Variable()
+        self._splitting, self._cut_rate, self.tilt = Splitting(pairs, on_cuts), Variable(), tilt
         self.fast, self.pairs, self.state, self.tuning, self.dtype = fast, pairs, state, tuning, fast.dtype
         self.exact_box, self.box = box, table(Hexagon, fast.rows, fast.dtype)
         self.chord, self.cost, self.values = (table(Pair, fast.rows, fast.dtype) for _ in range(3))
@@ -111,11 +114,11 @@ class Relaxation:
         self._grids = table(Vertex, GRID * fast.rows * fast.curved, fast.dtype)
         self._origin, self._count = table(Vertex, fast.rows * fast.curved, fast.dtype), Variable()
 
-    def open(self, sizes: Table[Tensor], held: bool, every: Tensor) -> None:
-        """Requires the objective in the logits' rows of `cost`.
+    def open(self, sizes: Table[Tensor], every: Tensor) -> None:
+        """Choose the neurons that get multipliers.
 
-        If `held`, those logits' ranges constrain it. A neuron whose range is mere rounding of its `sizes`,
-        as behind a dead ReLU, stays closed: the proof would pay for a multiplier in proportion to that.
+        One whose range is mere rounding of its `sizes`, as behind a dead ReLU, stays closed: the proof would
+        pay for a multiplier in proportion to that.
 
         A half-space or a tried split can make a neuron stable although the open ones do not imply it. The
         relaxation may then peak outside that neuron's range, and only opening `every` neuron lowers it.
@@ -134,7 +137,6 @@ class Relaxation:
                 limited |= (z.second.low <= fast.least[i]) | (z.second.high >= fast.most[i])
                 is_open = activation.bends(z.first) | activation.bends(z.second) | limited
                 is_open |= every & (layer < fast.depth)
-                is_open |= (self.cost.first[i] != 0) & (held & (layer == fast.depth))
                 is_open &= maximum(*(side.width for side in z)) > 256 * fast.gamma * sizes[i]
                 self._per_width[i] = Axes(*(where(is_open, 1 / w, 0.0) for w in self._widths(z, reach[i])))
                 reach[i] = Pair(
@@ -199,10 +201,12 @@ class Relaxation:
             for _ in only_if(step < steps):
                 caution = fineness / (tuning.rate * (decay * progress).exp())
                 self._forward(sharp, caution, novelty := 1 / (constant(step, self.dtype) + 1))
-                self._average(minimum(1.0, tuning.recency * novelty))
+                self._average(share := minimum(1.0, tuning.recency * novelty))
+                self.tilt.step(self.values.shifted(fast.logits.start), caution, novelty, share)
             for _ in only_if(step == steps - 1):
                 for i in rows(fast.all_neurons):
                     self.state[i] = self._mean[i]
+                self.tilt.finish()
         for _ in self.pairs.cutting.present():
             self._splitting.finish()
         self._assess(sharpness * tuning.cooling)
@@ -231,6 +235,7 @@ class Relaxation:
             self._cut_rate.set(rate * self.tuning.cut_rate)
 
     def _backward(self) -> None:
+        weigh(self.tilt.goal, self.tilt.value, self.cost.shifted(self.fast.logits.start))
         for layer in self.fast.layers_back(self.fast.depth):
             for i in rows(self.fast.span(layer)):
                 parts = zip(self.chord[i], self.cost[i], self.state[i], strict=True)
@@ -291,7 +296,7 @@ class Relaxation:
         self.state[row] = Pair(beta.first - move.first - move.delta, beta.second - move.second + move.delta)
 
     def _assess(self, sharpness: Tensor) -> None:
-        """Leave in `slack` what each neuron's relaxation adds to the objective, and its z in `values`."""
+        """Leave in `slack` what each neuron's relaxation adds to the objective."""
         fast = self.fast
         for i in rows(fast.inputs):
             self.state[i], self.slack[i] = self.values[i], 0.0
@@ -306,7 +311,7 @@ class Relaxation:
 
     def _slack(self, activation: Activation, row: Index, sharpness: Tensor) -> list[Tensor]:
         (z, z_other, *hs), _ = self._maximiser(activation, row, sharpness)
-        self.values[row], box, costs = Pair(z, z_other), self.box[row], self.cost[row]
+        box, costs = self.box[row], self.cost[row]
         gains = [
             cost * (h - activation.value(at)) for cost, h, at in zip(costs, hs, (z, z_other), strict=True)
         ]

@@ -5,9 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from ...activations import TINY, Hexagon, Interval
+from ...activations import TINY, UNIT, Hexagon, Interval, Pair
 from ...lanes import Table, Variable, rows, where
 from ..goals import Goal
+from .heads import Logits
 
 
 def split(box: Table[Hexagon], count: int, place: Tensor, cut: Tensor, upper: Tensor) -> None:
@@ -29,17 +30,19 @@ def outward(z: Interval, dtype: torch.dtype) -> Interval:
     return Interval(where(low == 0, low, low - 2 * info.tiny), where(high == 0, high, high + 2 * info.tiny))
 
 
-def on_logits(goal: Goal, logits: Table[Hexagon], gamma: float) -> tuple[Interval, Interval]:
-    """From a box alone, the range of the objective a − a', and the extent of an anchored goal."""
-    rise, fall, highest, lowest = Variable(TINY), Variable(TINY), Variable(), Variable()
+def on_logits(goal: Goal, logits: Table[Hexagon], gamma: float) -> Logits:
+    """An anchored goal's row is ±1 on one logit, so its a and a' are exact."""
+    rise, fall = Variable(TINY), Variable(TINY)
+    ends = [(Variable(), Variable()) for _ in Pair._fields]
     for i in rows(goal.logits):
         z, weight = logits[i], goal.row[i]
         margin = gamma * weight.abs() * z.delta.magnitude
         rise.add(z.delta.support(weight) + margin)
         fall.add(z.delta.support(-weight) + margin)
-        highest.add(z.first.support(weight))
-        lowest.add(-z.second.support(-weight))
-    extent = Interval(
-        where(goal.anchored, lowest.value, -math.inf), where(goal.anchored, highest.value, math.inf)
-    )
-    return Interval(-fall.value, rise.value), extent
+        for (low, high), copy in zip(ends, z.copies, strict=True):
+            low.add(-copy.support(-weight))
+            high.add(copy.support(weight))
+    first, second = (Interval(low.value, high.value) for low, high in ends)
+    total = Interval(*(where(goal.anchored, end, 0.0) for end in first.plus(second).outward(4 * UNIT)))
+    extent = Interval(where(goal.anchored, second.low, -math.inf), where(goal.anchored, first.high, math.inf))
+    return Logits(Interval(-fall.value, rise.value), total, extent)

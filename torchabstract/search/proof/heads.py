@@ -1,15 +1,69 @@
-"""What a bound on a linear objective of the logits says of the output."""
+"""What a bound on a linear objective of the logits says of the output.
+
+The pairs of logits at which σ(a) − σ(a') exceeds a level form a convex set. So one line parts that set from a
+relaxation that misses it, and the line's objective is (a − a') − tilt·(a + a').
+"""
 
 import math
 from typing import NamedTuple
 
 from torch import Tensor
 
-from ...activations import UNIT, Hexagon, Interval, sigmoid
-from ...lanes import clamp, maximum, minimum, where
+from ...activations import TINY, UNIT, Interval, sigmoid
+from ...lanes import Variable, clamp, maximum, minimum, sequence, where
 
 ROUNDING = 64 * UNIT
-"""Covers two sigmoids and their arguments."""
+"""Covers two sigmoids and their arguments, or a point and a slope of a `Contour`."""
+
+FURTHEST = 300.0
+"""A contour is evaluated no further out, so that nothing overflows."""
+
+HALVINGS = 14
+
+
+class Logits(NamedTuple):
+    """What a box alone says of a and a'."""
+
+    change: Interval  # a − a'
+    total: Interval  # a + a', or 0 if the goal is not anchored
+    extent: Interval  # from the least a' to the greatest a
+
+    def retilted(self, bound: Tensor, old: Tensor | float, new: Tensor | float) -> Tensor:
+        """From a bound on the objective with one tilt, a bound on that with another."""
+        turn = old - new + 0 * self.total.low
+        rise = self.total.support(turn)
+        return where(turn == 0, bound, bound + rise + 4 * UNIT * (bound.abs() + rise.abs()) + TINY)
+
+
+class Contour(NamedTuple):
+    """σ(m + d) − σ(m − d) is `level` at the height d = atanh(level) + asinh(k·cosh m), which is convex in m.
+
+    Here k = level / √(1 − level²). Below the contour the difference is smaller.
+    """
+
+    level: Tensor
+
+    def at(self, m: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The height, the slope and the curvature."""
+        level, power = self.level, m.exp()
+        half_k = 0.5 * level / ((1 - level) * (1 + level)).sqrt()
+        even, odd = half_k * (power + 1 / power), half_k * (power - 1 / power)
+        root = (1 + even * even).sqrt()
+        height = 0.5 * ((1 + level) / (1 - level)).log() + (even + root).log()
+        return height, odd / root, even / root * (1 + 4 * half_k * half_k) / (root * root)
+
+    def touching(self, tilt: Tensor, within: Interval) -> Tensor:
+        """About the m in a range at which the slope is nearest to `tilt`."""
+        sinh = tilt.abs() / maximum(1e-130, self.level * (1 - tilt * tilt).sqrt())
+        size = (sinh + (1 + sinh * sinh).sqrt()).log()
+        return clamp(within.nearest(where(tilt < 0, -size, size)), -FURTHEST, FURTHEST)
+
+    def least(self, tilt: Tensor, within: Interval) -> Tensor:
+        """A lower bound on height − tilt·m over a range, from a tangent."""
+        m = self.touching(tilt, within)
+        height, slope, _ = self.at(m)
+        fall = Interval(within.low - m, within.high - m).support(tilt - slope)
+        return height - tilt * m - fall - 2 * ROUNDING * (1 + height + m.abs() + within.magnitude)
 
 
 class Squash(NamedTuple):
@@ -30,28 +84,27 @@ class Squash(NamedTuple):
         share = minimum(1.0, share + 4 * UNIT * minimum(1.0, rise) * start.abs()) + ROUNDING
         return where(self.applies, share * self.scale, change)
 
-    def change_needed(self, value: Tensor, extent: Interval) -> Tensor:
-        """Where the objective is at most this, the output changes by at most value.
+    def contour(self, value: Tensor) -> Contour:
+        """Below it, the output changes by at most a value that is not negative."""
+        return Contour(clamp(value / self.scale - ROUNDING, 0.0, 1 - 1e-9))
 
-        If the extent lies on one side of zero, σ is steepest at its nearer end.
-        """
-        share = minimum(1 - 1e-9, value / self.scale - ROUNDING)
-        change = ((1 + share) / (1 - share)).log() * ((2 - 1e-6) / self.gain)
-        nearer = maximum(extent.low, -extent.high)
-        change = maximum(change, where(nearer > 0, self._least_end(nearer, value) - nearer * (1 + 1e-9), 0.0))
-        return where(self.applies, where(share >= 0, change, -math.inf), value)
+    def middles(self, total: Interval) -> Interval:
+        """A contour's m, for some a + a'."""
+        return Interval(*(end * (0.5 * self.gain) for end in total))
 
-    def _least_end(self, start: Tensor, value: Tensor) -> Tensor:
-        """From start up to here, the output rises by at most value."""
-        level = clamp(value / self.scale - 1e-12 + sigmoid(self.gain * start), 0.0, 1 - 1e-12)
-        return (level / (1 - level)).log() / self.gain - 1e-9
+    def needed(self, value: Tensor, tilt: Tensor, total: Interval) -> Tensor:
+        """Where the tilted objective is at most this, the output changes by at most value."""
+        least = self.contour(value).least(tilt, self.middles(total)) * (2 / self.gain)
+        return where(self.applies, where((value >= 0) & (least > -math.inf), least, -math.inf), value)
 
-    def confine(self, logit: Hexagon, sign: Tensor, extent: Interval, value: Tensor) -> Hexagon:
-        """For a = sign·logit, cut off the saturated ends, where the output changes by at most value."""
-        sides = []
-        for z, direction, start in ((logit.first, sign, extent.low), (logit.second, -sign, -extent.high)):
-            least = self._least_end(start, value)
-            sides.append(
-                z.meet(Interval(where(direction > 0, least, z.low), where(direction < 0, -least, z.high)))
-            )
-        return Hexagon(sides[0], sides[1], logit.delta)
+    def tilted_value(
+        self, bound: Tensor, tilt: Tensor, total: Interval, guess: Tensor, ceiling: Tensor
+    ) -> Tensor:
+        """For a bound on the tilted objective, by bisection from a known ceiling. `guess` is tried first."""
+        low, high, trial = Variable(0.0), Variable(ceiling), Variable(minimum(ceiling, guess))
+        for _ in sequence(0, HALVINGS):
+            holds = bound <= self.needed(trial.value, tilt, total)
+            high.set(where(holds, minimum(high.value, trial.value), high.value))
+            low.set(where(holds, low.value, maximum(low.value, trial.value)))
+            trial.set((low.value + high.value) * 0.5)
+        return high.value
