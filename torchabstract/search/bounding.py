@@ -84,6 +84,7 @@ class Jobs(Pack):
     splits: Tensor  # (batch, 3, levels)
     halves: Tensor  # bit k says whether split k keeps the upper half
     worth: Tensor
+    coarseness: Tensor  # for each question; see `Expander.aim`
     levels: int
     steps: int
     passes: int  # the first subproblem of a goal needs several, as its scale is unknown
@@ -143,7 +144,8 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
     relaxation.open(found.sizes.z, every=earlier.unsolved > 0)
     cost, dual = table(Pair, chain.rows), Variable()
     for _ in sequence(0, jobs.passes):
-        relaxation.tune(objective.distance().abs(), (objective.bound + tilt.offset).abs(), jobs.steps)
+        size = (objective.bound + tilt.offset).abs() * jobs.coarseness[goal.question]
+        relaxation.tune(objective.distance().abs(), size, jobs.steps)
         objective.turn_to(tilt.value)
         weigh(goal, objective.tilt, cost.shifted(chain.logits.start))
         dual.set(certify(found, cost, relaxation.chord, state, on_cuts))

@@ -51,6 +51,12 @@ class Expander:
         self.costs = PseudoCosts(problem.fast, tuning.branch)
         self.hasty, self.effort, self.work = True, 1.0, 0.0
         self._credit, self._narrowed = 0.0, tuning.worthwhile
+        self._coarseness = torch.ones_like(problem.charge)
+
+    def aim(self, cutoff: Tensor, lower: Tensor) -> None:
+        """Where a question's cutoff is unusually near its witness, tune the multipliers more finely."""
+        tuning, leeway = self.tuning, ((cutoff - lower) / cutoff.abs()).nan_to_num_(1.0)
+        self._coarseness = (leeway / tuning.usual_leeway).clamp_(tuning.finest, 1.0) ** tuning.refining
 
     def _bound(self, parts: Parts, steps: int, passes: int, substitute: bool) -> Children:
         entries, cutoff, splits, halves = parts
@@ -67,6 +73,7 @@ class Expander:
             splits,
             halves,
             self.costs.worth,
+            self._coarseness,
             splits.shape[2],
             steps,
             passes,

@@ -130,6 +130,7 @@ class Tree:
             return self._start_again()
         if self._make_room(members, cutoff):
             return None
+        self.expander.aim(cutoff, self.witnesses.lower)
         entries = self._select(cutoff, counts, members if self._mixed else members // 2)
         own = cutoff[self.goals.question[pool.goal[entries]]].maximum(pool.floor[entries])
         if (fresh := pool.slot[entries] == ROOT).any():

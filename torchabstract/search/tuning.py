@@ -102,6 +102,9 @@ class Tuning:
     root_steps: float = 16.0  # in each pass over a goal's first subproblem
     close: float = 0.056  # within this share of the cutoff, precision pays
     close_steps: float = 0.21  # so the steps grow by this share
+    usual_leeway: float = 0.009  # between the witness and the cutoff, as a share of that
+    finest: float = 0.001  # less leeway counts down to this share of the usual,
+    refining: float = 0.7  # and to this power
     balance: float = 0.55  # from a split's mean gain at 0 to the geometric mean of its halves at 1
     spare: float = 0.36  # the share of a batch that extra splits may fill
     round_cost: float = 680_000  # the weights, as `capacity.cost` counts them, in one dual step of a round
