@@ -56,7 +56,7 @@ CASES = {
         {},
         6_000,
     ),
-    "sigmoid_head": ([8, 16, 8, 1], real(8), {"head": "sigmoid"}, 50_000),
+    "sigmoid_head": ([8, 16, 8, 1], real(8), {"head": "sigmoid"}, 7_000),
     "tanh": ([4, 10, 10, 1], real(4), {"curve": "tanh"}, 3_000),
     "gelu": ([6, 16, 1], real(6), {"curve": "gelu"}, 1_200),
     "row": ([40, 64, 32, 1], around_a_row(40, 0.05), {}, 4_500),

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from tests.lanes.backends import CPU, both_backends, elementwise, uncached
-from torchabstract import Domain
+from torchabstract import Domain, lanes
 from torchabstract.activations import Hexagon, Interval, Pair
 from torchabstract.lanes import record, rows, table
 from torchabstract.network import Layer, Network
@@ -22,7 +22,7 @@ from torchabstract.search.chain import Chain
 from torchabstract.search.proof import heads
 from torchabstract.search.proof.dual import certify, clip
 from torchabstract.search.proof.half_space import save_planes
-from torchabstract.search.proof.heads import Squash
+from torchabstract.search.proof.heads import Logits, Squash
 from torchabstract.search.proof.propagate import Propagation
 from torchabstract.search.proof.slopes import SlopeForms
 from torchabstract.search.region import Pairs, Region
@@ -195,34 +195,55 @@ def test_the_slope_check_is_sharp_for_one_neuron(scale):
     assert 1 <= float(bound) / scale <= 1 + 1e-11
 
 
-def _head(gain, scale, first, second, change, value):
-    squash, extent = Squash(gain > 0, gain, scale), Interval(second, first)
-    wide = Interval(first * 0 - 1e300, first * 0 + 1e300)
-    confined = squash.confine(Hexagon(wide, wide, wide), first * 0 + 1, extent, value)
-    found = squash.value(change), squash.value(change, extent), squash.change_needed(value, extent)
-    return *found, confined.first.low, confined.second.high
+def _head(gain, scale, first, second, change, value, tilt, low, high, tilted):
+    squash, total = Squash(gain > 0, gain, scale), Interval(low, high)
+    plain = squash.value(change), squash.value(change, Interval(second, first))
+    turned = Logits(total, total, total).retilted(tilted, tilt, 0.0)
+    return (
+        *plain,
+        squash.tilted_value(tilted, tilt, total, value, scale),
+        squash.needed(value, tilt, total),
+        turned,
+    )
 
 
 HEAD = elementwise(_head, 5)
 
 
+def rounded(values, towards):
+    return torch.tensor([math.nextafter(float(value), towards) for value in values], dtype=torch.float64)
+
+
 @mpmath.workdps(80)
 def head_failures(gain, head):
-    """Each pair of logits meets a cutoff just below its own change of the output."""
+    """Each pair of logits meets a cutoff just below its own change of the output.
+
+    Every other pair gets the tilt whose line touches the contour at that very pair.
+    """
     generator = torch.Generator().manual_seed(0)
-    change, middle, scale = (10 ** (normal(generator, 150) * spread) for spread in (5, 1, 3))
-    middle = middle * normal(generator, 150).sign() * (torch.arange(150) % 3 > 0)
+    change, middle, scale, spread = (10 ** (normal(generator, 300) * spread) for spread in (5, 1, 3, 3))
+    middle = middle * normal(generator, 300).sign() * (torch.arange(300) % 3 > 0)
     first, second = middle + change / 2, middle - change / 2
-    change = (first - second).nextafter(first * 0 + math.inf)
+    touching = torch.arange(300) % 2 == 0
+    log_slopes = [-(gain * z).abs() - 2 * (-(gain * z).abs()).exp().log1p() for z in (first, second)]
+    tilt = ((log_slopes[1] - log_slopes[0]) / 2).tanh().where(touching, normal(generator, 300).tanh())
+    a, b, s, t = ([*map(mpmath.mpf, column.tolist())] for column in (first, second, scale, tilt))
     exact = [
-        s * (mpmath.sigmoid(gain * mpmath.mpf(a)) - mpmath.sigmoid(gain * mpmath.mpf(b)))
-        for s, a, b in zip(scale.tolist(), first.tolist(), second.tolist(), strict=True)
+        s * (mpmath.sigmoid(gain * a) - mpmath.sigmoid(gain * b)) for s, a, b in zip(s, a, b, strict=True)
     ]
-    cutoff = first.new_tensor([math.nextafter(float(value), -math.inf) for value in exact])
-    anywhere, within, needed, least, most = head(gain, scale, first, second, change, cutoff)
-    assert (within <= first.new_tensor(list(map(float, exact))) + 1e-6 * scale)[change < 1e6].all()
-    lower = [value > bound for value, bound in zip(exact, anywhere.minimum(within).tolist(), strict=True)]
-    return sum(lower) + int(((first - second < needed) | (first < least) | (second > most)).sum())
+    changes, totals = ([a + sign * b for a, b in zip(a, b, strict=True)] for sign in (-1, 1))
+    objectives = [d - t * m for d, t, m in zip(changes, t, totals, strict=True)]
+    low, high = rounded(totals, -math.inf) - spread, rounded(totals, math.inf) + spread * (tilt < 0.5)
+    change, cutoff = rounded(changes, math.inf), rounded(exact, -math.inf)
+    *bounds, needed, turned = head(
+        gain, scale, first, second, change, cutoff, tilt, low, high, rounded(objectives, math.inf)
+    )
+    near = [bound <= cutoff + share * scale for bound, share in zip(bounds[1:], (1e-6, 2e-4), strict=True)]
+    assert near[0][change < 1e6].all() and near[1][touching & (change < 10) & (spread < 1e6)].all()
+    pairs = [*((bound, exact) for bound in bounds), (turned, changes), (-needed, [-j for j in objectives])]
+    return sum(
+        bound < value for found, values in pairs for bound, value in zip(found.tolist(), values, strict=True)
+    )
 
 
 @both_backends
@@ -234,4 +255,5 @@ def test_a_head_keeps_every_pair_that_exceeds_the_cutoff(gain, backend):
 
 def test_without_its_margin_a_head_does_not(monkeypatch):
     monkeypatch.setattr(heads, "ROUNDING", 0.0)
-    assert head_failures(1.0, _head) > 0
+    with lanes.interpreted():
+        assert head_failures(1.0, HEAD) > 0

@@ -56,7 +56,7 @@ class Expander:
     def aim(self, cutoff: Tensor, lower: Tensor) -> None:
         """Where a question's cutoff is unusually near its witness, tune the multipliers more finely."""
         tuning, leeway = self.tuning, ((cutoff - lower) / cutoff.abs()).nan_to_num_(1.0)
-        self._coarseness = (leeway / tuning.usual_leeway).clamp_(tuning.finest, 1.0) ** tuning.refining
+        self._coarseness = (leeway / tuning.usual_leeway).clamp_(tuning.least_leeway, 1.0) ** tuning.refining
 
     def _bound(self, parts: Parts, steps: int, passes: int, substitute: bool) -> Children:
         entries, cutoff, splits, halves = parts

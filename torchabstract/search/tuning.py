@@ -17,6 +17,7 @@ class DualTuning(Pack):
     heat: float = 0.16  # of the smoothing
     cooling: float = 3.2  # by how much the heat falls
     recency: float = 7.1  # the mean of the multipliers is over about the last steps / recency
+    input_recency: float = 0.4  # times that, for the mean of the inputs
     momentum: float = 0.43
     damping: float = 5.4  # the weight of the smoothed curvature
     input_rate: float = 0.0057
@@ -86,6 +87,8 @@ class HuntTuning(Pack):
     own: float = 0.25  # the share of starts near the question's best pair
     borrowed: float = 0.3  # near another question's
     led: float = 0.2  # at a relaxation's maximiser
+    polished: float = 0.8  # the share of those that only get a finer, cooler climb
+    finest: float = 0.005  # by a factor down to this
     shrunk: float = 0.85  # the share of starts that lie near zero or the middle, with many inputs
     many_inputs: float = 200.0  # with fewer, that share falls; with more, hunts take more steps
 
@@ -103,8 +106,8 @@ class Tuning:
     close: float = 0.056  # within this share of the cutoff, precision pays
     close_steps: float = 0.21  # so the steps grow by this share
     usual_leeway: float = 0.009  # between the witness and the cutoff, as a share of that
-    finest: float = 0.001  # less leeway counts down to this share of the usual,
-    refining: float = 0.7  # and to this power
+    least_leeway: float = 0.001  # as a share of the usual one
+    refining: float = 0.7  # the least heat and rates follow this power of that share
     balance: float = 0.55  # from a split's mean gain at 0 to the geometric mean of its halves at 1
     spare: float = 0.36  # the share of a batch that extra splits may fill
     round_cost: float = 680_000  # the weights, as `capacity.cost` counts them, in one dual step of a round

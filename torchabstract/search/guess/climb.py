@@ -104,11 +104,19 @@ class _Ascent:
                 values[i] = Pair(values.first[i] * slopes.first[i], values.second[i] * slopes.second[i])
             fast.backward(layer, values, values)
 
-    def climb(self, point: Table[Pair], steps: int, chill: Tensor, pace: Tensor, tuning: HuntTuning) -> None:
-        """The smoothing fades and integers harden on the way."""
+    def climb(
+        self,
+        point: Table[Pair],
+        steps: int,
+        chill: Tensor,
+        fineness: Tensor,
+        pace: Tensor,
+        tuning: HuntTuning,
+    ) -> None:
+        """The smoothing fades and integers harden on the way. `fineness` scales it and the pace."""
         fast, pairs, dtype = self.fast, self.pairs, self.fast.dtype
         moments, squares = table(Pair, fast.n, dtype), table(Pair, fast.n, dtype)
-        first_heat = _between(tuning.hottest, tuning.coldest, chill)
+        first_heat = fineness * _between(tuning.hottest, tuning.coldest, chill)
         unit = 1 / (self.goal.size * self.spreads[fast.logits.start])
         for i in rows(fast.inputs):
             moments[i] = squares[i] = 0.0
@@ -127,7 +135,7 @@ class _Ascent:
                 )
             self._gradient((first_heat * _between(1.0, tuning.fade, progress)).to(dtype))
             stride, novelty = (
-                pace * _between(1.0, tuning.decay, progress),
+                fineness * pace * _between(1.0, tuning.decay, progress),
                 maximum(1 / (constant(step, dtype) + 1), 0.1),
             )
             for i in rows(fast.inputs):
@@ -192,7 +200,9 @@ def climb(
     pairs.attract(trial)
     chill = dice()
     pace = tuning.pace * span * _between(1.0, tuning.slowest, chill * dice())
-    _Ascent(fast, spreads, pairs, goal).climb(trial, starts.steps, chill, pace, tuning)
+    polished = (starts.kind[member] == AS_GIVEN) & (dice() < tuning.polished)
+    fineness = where(polished, _between(0.3, tuning.finest, dice()), 1.0)
+    _Ascent(fast, spreads, pairs, goal).climb(trial, starts.steps, chill, fineness, pace, tuning)
 
     value, reached = Variable(-math.inf), Variable(-math.inf)
     for move in sequence(0, starts.moves + 1):

@@ -10,7 +10,7 @@ mean (z̄, h̄) and variance v. One step is
 
 along each of the axes z, z' and δ, of width w. Here m is a running mean of the gradient (z − z̄) / w, and s
 of its square. Inputs take proximal steps, as smoothing them would add a bias that grows with their number.
-β and the inputs circle around the solution, so the result is a mean of β over the last steps.
+β and the inputs circle around the solution, so the result is their mean over the last steps.
 """
 
 from collections.abc import Iterable
@@ -201,7 +201,9 @@ class Relaxation:
             for _ in only_if(step < steps):
                 caution = fineness / (tuning.rate * (decay * progress).exp())
                 self._forward(sharp, caution, novelty := 1 / (constant(step, self.dtype) + 1))
-                self._average(share := minimum(1.0, tuning.recency * novelty))
+                share = minimum(1.0, tuning.recency * novelty)
+                self._average(fast.all_neurons, self.state, share)
+                self._average(fast.inputs, self.values, maximum(novelty, share * tuning.input_recency))
                 self.tilt.step(self.values.shifted(fast.logits.start), caution, novelty, share)
             for _ in only_if(step == steps - 1):
                 for i in rows(fast.all_neurons):
@@ -211,10 +213,10 @@ class Relaxation:
             self._splitting.finish()
         self._assess(sharpness * tuning.cooling)
 
-    def _average(self, share: Tensor) -> None:
-        for i in rows(self.fast.all_neurons):
-            parts = zip(self._mean[i], self.state[i], strict=True)
-            self._mean[i] = Pair(*(mean + share * (beta - mean) for mean, beta in parts))
+    def _average(self, span: slice, latest: Table[Pair], share: Tensor) -> None:
+        for i in rows(span):
+            parts = zip(self._mean[i], latest[i], strict=True)
+            self._mean[i] = Pair(*(mean + share * (own - mean) for mean, own in parts))
 
     def _start_inputs(self, rate: Tensor) -> None:
         """An input that many neurons depend on must move slowly, or it would throw them all off at once."""
@@ -299,7 +301,7 @@ class Relaxation:
         """Leave in `slack` what each neuron's relaxation adds to the objective."""
         fast = self.fast
         for i in rows(fast.inputs):
-            self.state[i], self.slack[i] = self.values[i], 0.0
+            self.state[i], self.slack[i] = self._mean[i], 0.0
         for layer in fast.layers():
             for activation, i in fast.neurons(layer):
                 self.slack[i], is_open = 0.0, self._per_width.first[i] > 0
