@@ -116,3 +116,15 @@ def test_a_removal_that_runs_out_of_memory_frees_no_slot_in_use(monkeypatch):
     with pytest.raises(torch.OutOfMemoryError):
         pool.remove(torch.tensor([0]))
     assert len(pool) == 2 and not torch.isin(pool.take_slots(2), pool.slot).any()
+
+
+def test_a_bound_that_failed_to_compute_proves_nothing(reached, monkeypatch):
+    bound = expand.bound
+
+    def poisoned(workers, batch, setting, store, jobs):
+        bound(workers, batch, setting, store, jobs)
+        store.findings[jobs.child, 0] = math.nan
+
+    monkeypatch.setattr(expand, "bound", poisoned)
+    with pytest.raises(AssertionError, match="bound of nan"):
+        blind_bound(NETWORK, DOMAIN, QUESTION, 0.5 * reached, rounds=4)

@@ -169,7 +169,8 @@ class Tree:
         matters, splits = bound > floor, self.pool.store.splits[slot, 2, 0] >= 0
         stays = matters & splits
         # A box that stays has lost its part below the cutoff, so the cutoff stands for that part.
-        self._settle(torch.where(matters & ~splits, bound, bound.fmin(limit)), goal)
+        # A bound that failed to compute must not pass for it.
+        self._settle(torch.where((splits | ~matters) & (limit < bound), limit, bound), goal)
         kept = stays.nonzero()[:, 0]
         self.pool.add(goal[kept], bound[kept], slot[kept], floor[kept])
         self.pool.release(slot[~stays])
