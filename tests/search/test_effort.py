@@ -33,8 +33,8 @@ def network_of(widths, seed, curve=None, head=None, rank=None):
     return replace(network, head=Head(head, one, one[0])) if head else network
 
 
-def real(n):
-    return Domain([-1.5] * n, [1.5] * n)
+def real(n, radius=1.5):
+    return Domain([-radius] * n, [radius] * n)
 
 
 def around_a_row(n, radius):

@@ -198,7 +198,7 @@ def test_the_slope_check_is_sharp_for_one_neuron(scale):
 def _head(gain, scale, first, second, change, value, tilt, low, high, tilted):
     squash, total = Squash(gain > 0, gain, scale), Interval(low, high)
     plain = squash.value(change), squash.value(change, Interval(second, first))
-    turned = Logits(total, total, total).retilted(tilted, tilt, 0.0)
+    turned = Logits(total, total, total).retilted(tilted, tilt, 0 * tilt)
     return (
         *plain,
         squash.tilted_value(tilted, tilt, total, value, scale),

@@ -13,6 +13,7 @@ from ..lanes import (
     kernel,
     maximum,
     minimum,
+    only_if,
     ratio,
     record,
     rows,
@@ -29,6 +30,7 @@ from .guess.settle import settle
 from .guess.tilt import Tilt
 from .proof.boxes import on_logits, outward, split
 from .proof.dual import certify, clip
+from .proof.gradient import by_gradient
 from .proof.half_space import save_planes
 from .proof.objective import Objective, weigh
 from .proof.propagate import Propagation
@@ -134,12 +136,15 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
     found.run(
         slice(jobs.first_substituted, jobs.last_substituted + 1), lambda row: row >= 0, jobs.most_substituted
     )
-    objective = Objective(goal, on_logits(goal, logits, chain.gamma), cutoff, earlier.tilt, earlier.objective)
-    objective.lower_to(minimum(setting.changes[jobs.goal[member]], objective.logits.change.high), 0.0)
+    change = Variable(setting.changes[jobs.goal[member]])
+    for _ in only_if(setting.goals.directed != 0):
+        change.set(minimum(change.value, by_gradient(chain, pairs, box, goal)))
+    known = on_logits(goal, logits, chain.gamma).below(change.value)
+    objective = Objective(goal, known, cutoff, earlier.tilt, earlier.objective)
 
     ceiling = minimum(earlier.bound, objective.plain_value())
     target = cutoff + setting.dual.tilt_target * maximum(0.0, ceiling - cutoff)
-    tilt = Tilt(goal, earlier.tilt, objective.logits.total, target, setting.dual)
+    tilt = Tilt(goal, earlier.tilt, known.total, target, setting.dual)
     relaxation = Relaxation(fast, pairs, box, state, on_cuts, tilt, setting.dual)
     relaxation.open(found.sizes.z, every=earlier.unsolved > 0)
     cost, dual = table(Pair, chain.rows), Variable()

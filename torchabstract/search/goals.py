@@ -48,6 +48,7 @@ class Goals(Pack):
     head: int
     gain: float
     exact: int  # whether the bounds can meet the witnesses: no output row mixes several squashed logits
+    directed: int  # whether some question asks which way one input moves the output
 
     @classmethod
     def of(cls, network: Network, questions: Sequence[Question], pairings: Sequence[list[int]]) -> "Goals":
@@ -102,6 +103,7 @@ class Goals(Pack):
             kind,
             gain,
             int(exact),
+            int(any(question.signed and question.ordered for question in questions)),
         )
 
     def __len__(self) -> int:

@@ -1,7 +1,7 @@
 """What a bound on a linear objective of the logits says of the output.
 
-The pairs of logits at which σ(a) − σ(a') exceeds a level form a convex set. So one line parts that set from a
-relaxation that misses it, and the line's objective is (a − a') − tilt·(a + a').
+The pairs of logits at which σ(a) − σ(a') exceeds a positive level form a convex set. So one line parts that
+set from a relaxation that misses it, and the line's objective is (a − a') − tilt·(a + a').
 """
 
 import math
@@ -28,9 +28,13 @@ class Logits(NamedTuple):
     total: Interval  # a + a', or 0 if the goal is not anchored
     extent: Interval  # from the least a' to the greatest a
 
-    def retilted(self, bound: Tensor, old: Tensor | float, new: Tensor | float) -> Tensor:
+    def below(self, change: Tensor) -> "Logits":
+        """With another bound on a − a'."""
+        return self._replace(change=Interval(self.change.low, minimum(self.change.high, change)))
+
+    def retilted(self, bound: Tensor, old: Tensor, new: Tensor) -> Tensor:
         """From a bound on the objective with one tilt, a bound on that with another."""
-        turn = old - new + 0 * self.total.low
+        turn = old - new
         rise = self.total.support(turn)
         return where(turn == 0, bound, bound + rise + 4 * UNIT * (bound.abs() + rise.abs()) + TINY)
 
@@ -93,7 +97,7 @@ class Squash(NamedTuple):
         return Interval(*(end * (0.5 * self.gain) for end in total))
 
     def needed(self, value: Tensor, tilt: Tensor, total: Interval) -> Tensor:
-        """Where the tilted objective is at most this, the output changes by at most value."""
+        """With a + a' in `total` and the objective at most this, the output changes by at most value."""
         least = self.contour(value).least(tilt, self.middles(total)) * (2 / self.gain)
         return where(self.applies, where((value >= 0) & (least > -math.inf), least, -math.inf), value)
 

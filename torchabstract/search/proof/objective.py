@@ -5,7 +5,7 @@ import math
 from torch import Tensor
 
 from ...activations import Pair
-from ...lanes import Table, Variable, minimum, only_if, rows, where
+from ...lanes import Table, Variable, constant, minimum, only_if, rows, where
 from ..goals import Goal
 from .heads import Logits
 
@@ -20,12 +20,16 @@ def weigh(goal: Goal, tilt: Tensor, logits: Table[Pair]) -> None:
 
 
 class Objective:
-    """Inside a kernel, (a − a') − tilt·(a + a') ≤ `bound`. To pass the cutoff it must pass `needed`."""
+    """Inside a kernel, (a − a') − tilt·(a + a') ≤ `bound` for the pairs that have not been cut off.
+
+    To pass the cutoff it must pass `needed`. Costs and planes from `weigh` hold only until the next turn.
+    """
 
     def __init__(self, goal: Goal, logits: Logits, cutoff: Tensor, tilt: Tensor, bound: Tensor) -> None:
         self.goal, self.logits, self.cutoff = goal, logits, cutoff
         self._tilt, self._bound, self._needed = Variable(tilt), Variable(bound), Variable()
         self.turn_to(tilt)
+        self.lower_to(logits.change.high, constant(0.0))
 
     @property
     def tilt(self) -> Tensor:
@@ -49,12 +53,12 @@ class Objective:
         self._tilt.set(tilt)
         self._needed.set(self.goal.squash.needed(self.cutoff, tilt, self.logits.total))
 
-    def lower_to(self, bound: Tensor, tilt: Tensor | float) -> None:
+    def lower_to(self, bound: Tensor, tilt: Tensor) -> None:
         """Take in a bound on the objective with any tilt."""
         self._bound.set(minimum(self.bound, self.logits.retilted(bound, tilt, self.tilt)))
 
     def _change(self) -> Tensor:
-        return minimum(self.logits.change.high, self.logits.retilted(self.bound, self.tilt, 0.0))
+        return minimum(self.logits.change.high, self.logits.retilted(self.bound, self.tilt, constant(0.0)))
 
     def plain_value(self) -> Tensor:
         """A bound on the output's change that knows only one on a − a'."""
