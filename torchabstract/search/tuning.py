@@ -16,7 +16,7 @@ class DualTuning(Pack):
     decay: float = 0.11  # the part of the rate that is left at the last step
     heat: float = 0.16  # of the smoothing
     cooling: float = 3.2  # by how much the heat falls
-    recency: float = 7.1  # the mean of the multipliers is over about the last steps / recency
+    recency: float = 9.2  # the mean of the multipliers is over about the last steps / recency
     input_recency: float = 0.4  # times that, for the mean of the inputs
     momentum: float = 0.43
     damping: float = 5.4  # the weight of the smoothed curvature
@@ -26,18 +26,18 @@ class DualTuning(Pack):
     cut_step: float = 0.1  # and for its step
     cut_extrapolation: float = 0.9
     input_growth: float = 1.7  # the input rate rises with this power of the cooling
-    extrapolation: float = 1.8
+    extrapolation: float = 2.2
     least_distance: float = 0.089  # as a share of the bound, for the rates
-    least_heat: float = 0.14  # the same for the heat
+    least_heat: float = 0.19  # the same for the heat
     usual_steps: float = 27.0  # a longer run is cooler and slower, by the next two powers of its length
     long_cooling: float = 0.7
     long_slowing: float = 0.91
     usual_inputs: float = 60.0  # more inputs move more slowly, by the next power of their number
     crowd_slowing: float = 1.2
     least_width: float = 0.0068  # of an axis, as a share of the neuron's widest
-    least_reach: float = 0.095  # and of what the layer before can move it by
+    least_reach: float = 0.12  # and of what the layer before can move it by
     tilt_rate: float = 5.0  # see guess/tilt.py
-    tilt_damping: float = 4.0
+    tilt_damping: float = 3.1
     tilt_reach: float = 0.5  # the furthest that m moves in a step
     tilt_target: float = 0.3  # from the cutoff at 0 to the bound at 1
     worst_share: float = 0.29  # of what a neuron could gain at worst, which counts as slack too
@@ -51,7 +51,7 @@ class BranchTuning(Pack):
     input_bonus: float = 1.1  # an input's split also settles neurons further down the tree
     bonus_growth: float = 0.086  # it grows with this power of the bound over the cutoff
     varied_bonus: float = 2.1  # for x or x' of an input that varies
-    integer_bonus: float = 1.5  # for a whole-numbered input
+    integer_bonus: float = 1.1  # for a whole-numbered input
     binary_bonus: float = 2.7  # for an input that a split fixes
     rounding_share: float = 0.015  # of what rounding an integer could cost
     explained: float = 0.67  # that halves where slack explains this share of the distance from the cutoff
@@ -59,7 +59,7 @@ class BranchTuning(Pack):
     curve_share: float = 0.51  # of its slack that the split of a curved neuron removes
     deep_share: float = 1.6  # of a deep neuron's slack, put down to the inputs by its derivative
     indirect: float = 0.8  # the power to which the inputs answer for the slack that is left over
-    pull: float = 0.1  # how far an input's cut moves from the middle to the relaxation's maximiser
+    pull: float = 0.13  # how far an input's cut moves from the middle to the relaxation's maximiser
     step_share: float = 0.11  # of all slack, put down to the ranges of the steps
     far: float = 10.0  # beyond this many times the cutoff, only splits of x and x' make headway
     passed_share: float = 0.42  # of the next layer's slack, put down to a neuron's range
@@ -78,14 +78,14 @@ class HuntTuning(Pack):
     """See guess/climb.py."""
 
     hottest: float = 2.0  # a start's smoothing, in units of each neuron's spread
-    coldest: float = 0.04
+    coldest: float = 0.051
     fade: float = 0.02  # the part of the smoothing that is left at the end
-    pace: float = 0.45  # of the fastest start, in units of each input's range
+    pace: float = 0.35  # of the fastest start, in units of each input's range
     slowest: float = 0.1
     decay: float = 0.07
     cut_pace: float = 1.0  # of the inputs that cuts read, beside the others'
     own: float = 0.25  # the share of starts near the question's best pair
-    borrowed: float = 0.3  # near another question's
+    borrowed: float = 0.4  # near another question's
     led: float = 0.2  # at a relaxation's maximiser
     polished: float = 0.8  # the share of those that only get a finer, cooler climb
     finest: float = 0.005  # by a factor down to this
@@ -100,7 +100,7 @@ class Tuning:
     hunt: HuntTuning = field(default_factory=HuntTuning)
 
     input_steps: float = 12.0  # dual steps after the split of an input
-    neuron_steps: float = 44.0  # a neuron's split only counts once its multiplier has grown
+    neuron_steps: float = 32.0  # a neuron's split only counts once its multiplier has grown
     unsolved_steps: float = 150.0  # where the parent's multipliers were far from their best
     root_steps: float = 16.0  # in each pass over a goal's first subproblem
     close: float = 0.056  # within this share of the cutoff, precision pays
@@ -108,8 +108,8 @@ class Tuning:
     usual_leeway: float = 0.009  # between the witness and the cutoff, as a share of that
     least_leeway: float = 0.001  # as a share of the usual one
     refining: float = 0.7  # the least heat and rates follow this power of that share
-    balance: float = 0.55  # from a split's mean gain at 0 to the geometric mean of its halves at 1
-    spare: float = 0.36  # the share of a batch that extra splits may fill
+    balance: float = 0.76  # from a split's mean gain at 0 to the geometric mean of its halves at 1
+    spare: float = 0.29  # the share of a batch that extra splits may fill
     round_cost: float = 680_000  # the weights, as `capacity.cost` counts them, in one dual step of a round
     stuck: float = 0.23  # while more than this share of children improve on nothing, the steps multiply
     most_effort: float = 10.0  # up to this factor
@@ -117,14 +117,14 @@ class Tuning:
     most_tracked: int = 64  # a larger group of inputs gets no linear form of δ
     most_levels: int = 3  # splits at a time, in haste
     haste: float = 0.76  # once this many batches of subproblems are open, the question is not an easy one
-    floor_share: float = 0.5  # values are split at this share of the way from the cutoff to the bound
+    floor_share: float = 0.37  # values are split at this share of the way from the cutoff to the bound
     least_floor: float = 0.02  # if that raises the cutoff by this share
 
     starts: float = 23.0  # of a question's first hunt
-    first_steps: float = 13.0
-    most_steps: float = 50.0
+    first_steps: float = 19.0
+    most_steps: float = 33.0
     least_patience: float = 0.1  # the tree's work for each unit of hunting, if hunts gain far more than it
-    patience: float = 1.0  # after a hunt that gained something
+    patience: float = 1.3  # after a hunt that gained something
     most_patience: float = 75.0  # and after many that did not
 
     sweeps: int = 30  # of the slope bound
