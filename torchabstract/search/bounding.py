@@ -9,6 +9,7 @@ from torch import Tensor
 from ..activations import Hexagon, Pair
 from ..lanes import (
     Pack,
+    Table,
     Variable,
     kernel,
     maximum,
@@ -161,13 +162,9 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
 
     rise = save_planes(chain, pairs, box, cost, dual.value, record(Pair, store.planes, child), fast.dtype)
     clip(found, cost, dual.value - objective.needed)
-    scores, distance = Scores(relaxation, setting.branch), objective.distance()
-    far = farness(objective.bound + tilt.offset, objective.needed + tilt.offset)
-    explained = ratio(scores.all_slack, distance)
-    scores.score_inputs(far, explained)
-    scores.score_neurons()
-    scores.choose(jobs.worth, input_bonus(far, setting.branch), distance, record(Split, store.splits, child))
-
+    unsolved = _choose_splits(
+        relaxation, objective, setting.branch, jobs.worth, record(Split, store.splits, child)
+    )
     part.save(child)
 
     maximiser = cost  # the costs are no longer needed
@@ -177,9 +174,23 @@ def bound(member: Tensor, setting: Setting, store: Store, jobs: Jobs) -> None:
     narrowed = ratio(found.substitution.shrunk.value, found.substitution.tried.value)
     gain = minimum(1.0, 1 - (result - cutoff) / (earlier.bound - cutoff))
     advice = advise(gain, (objective.bound - objective.needed) / rise, fast.curved > 0, setting.branch)
-    unsolved = (explained < setting.branch.unsolved).double()
     value, reached = estimate(fast, goal, maximiser, inside)
     findings = Findings(
         result, objective.bound, objective.tilt, value, reached, minimum(1.0, narrowed), advice, unsolved
     )
     record(Findings, store.findings, child)[0] = findings
+
+
+def _choose_splits(
+    relaxation: Relaxation, objective: Objective, tuning: BranchTuning, worth: Tensor, chosen: Table[Split]
+) -> Tensor:
+    """Returns `Findings.unsolved`."""
+    scores, distance, offset = Scores(relaxation, tuning), objective.distance(), relaxation.tilt.offset
+    far, explained = (
+        farness(objective.bound + offset, objective.needed + offset),
+        ratio(scores.all_slack, distance),
+    )
+    scores.score_inputs(far, explained)
+    scores.score_neurons()
+    scores.choose(worth, input_bonus(far, tuning), distance, chosen)
+    return (explained < tuning.unsolved).double()

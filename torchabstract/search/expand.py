@@ -111,8 +111,7 @@ class Expander:
     def _bound_parts(self, parts: Parts) -> Children:
         """Close to the cutoff, precision pays."""
         tuning, earlier = self.tuning, self.pool.findings(parts.parent)
-        before = earlier.bound
-        close = float((before - parts.cutoff < tuning.close * before.abs()).double().mean())
+        close = float((earlier.bound - parts.cutoff < tuning.close * earlier.bound.abs()).double().mean())
         on_input = self.costs.on_input[parts.splits[:, 0].long()]
         needs = torch.where(on_input, tuning.input_steps, tuning.neuron_steps)
         usual = float(needs.masked_fill(earlier.unsolved[:, None] > 0, tuning.unsolved_steps).mean())
@@ -122,7 +121,7 @@ class Expander:
         if substitute:
             self._credit, self._narrowed = 0.0, float(children.findings.narrowed.mean())
         # Children that do no better than their parents only double the tree. They need more steps.
-        stuck = float((children.findings.bound >= before).double().mean())
+        stuck = float((children.findings.bound >= earlier.bound).double().mean())
         self.effort = min(max(self.effort * 4 ** (stuck - tuning.stuck), 1), tuning.most_effort)
         return children
 
