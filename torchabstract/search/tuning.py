@@ -117,7 +117,7 @@ class Tuning:
     most_tracked: int = 64  # a larger group of inputs gets no linear form of δ
     most_levels: int = 3  # splits at a time, in haste
     haste: float = 0.76  # once this many batches of subproblems are open, the question is not an easy one
-    floor_share: float = 0.37  # values are split at this share of the way from the cutoff to the bound
+    floor_share: float = 0.5  # values are split at this share of the way from the cutoff to the bound
     least_floor: float = 0.02  # if that raises the cutoff by this share
 
     starts: float = 23.0  # of a question's first hunt
