@@ -100,7 +100,7 @@ class Tuning:
     hunt: HuntTuning = field(default_factory=HuntTuning)
 
     input_steps: float = 12.0  # dual steps after the split of an input
-    neuron_steps: float = 32.0  # a neuron's split only counts once its multiplier has grown
+    neuron_steps: float = 44.0  # a neuron's split only counts once its multiplier has grown
     unsolved_steps: float = 150.0  # where the parent's multipliers were far from their best
     root_steps: float = 16.0  # in each pass over a goal's first subproblem
     close: float = 0.056  # within this share of the cutoff, precision pays
