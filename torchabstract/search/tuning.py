@@ -51,7 +51,7 @@ class BranchTuning(Pack):
     input_bonus: float = 1.1  # an input's split also settles neurons further down the tree
     bonus_growth: float = 0.086  # it grows with this power of the bound over the cutoff
     varied_bonus: float = 2.1  # for x or x' of an input that varies
-    integer_bonus: float = 1.1  # for a whole-numbered input
+    integer_bonus: float = 1.5  # for a whole-numbered input
     binary_bonus: float = 2.7  # for an input that a split fixes
     rounding_share: float = 0.015  # of what rounding an integer could cost
     explained: float = 0.67  # that halves where slack explains this share of the distance from the cutoff
