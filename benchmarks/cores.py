@@ -2,7 +2,7 @@
 
     python benchmarks/cores.py FOLDER NAME... [--timeout 15]
 
-A time means that every input closed, and is the median of three runs if it is under a second. A ratio is the
+A time means that every input closed, and is the median of three runs if it is under 6 s. A ratio is the
 geometric mean of bound over witness at the timeout.
 """
 
@@ -22,7 +22,7 @@ def measure(path: Path, jobs: int, timeout: float) -> tuple[float | None, str]:
     model, domain = ta.load(f"{path}.onnx"), ta.Domain.load(f"{path}.domain.json")
     ta.impact(model, domain, output=0, timeout=0.1, n_jobs=jobs)
     times: list[float] = []
-    while len(times) < 3 and max(times, default=0) < 1:
+    while len(times) < 3 and max(times, default=0) < 6:
         start = time.perf_counter()
         report = ta.impact(model, domain, output=0, timeout=timeout, n_jobs=jobs)
         times.append(time.perf_counter() - start)
