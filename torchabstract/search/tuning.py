@@ -26,7 +26,7 @@ class DualTuning(Pack):
     cut_step: float = 0.1  # and for its step
     cut_extrapolation: float = 0.9
     input_growth: float = 1.7  # the input rate rises with this power of the cooling
-    extrapolation: float = 2.2
+    extrapolation: float = 1.8
     least_distance: float = 0.089  # as a share of the bound, for the rates
     least_heat: float = 0.19  # the same for the heat
     usual_steps: float = 27.0  # a longer run is cooler and slower, by the next two powers of its length
