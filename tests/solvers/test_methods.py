@@ -42,7 +42,8 @@ def binary():
 def test_every_kind_of_question_gets_a_valid_interval(method, seed):
     network, domain, question = random_case(seed)
     solve = {"abstraction": abstraction, "marabou": marabou, "milp": milp}[method].solve
-    (answer,) = solve(network, domain, [question], Stop(Budget(), atol=1e-6))
+    budget = Budget.of(60)  # Marabou can cycle on one level, and only a share of a deadline ends that
+    (answer,) = solve(network, domain, [question], Stop(budget, atol=1e-6))
     assert (
         answer.lower - 1e-12 <= enumerate_answer(network, domain, question) <= answer.upper + 1e-12 < math.inf
     )
