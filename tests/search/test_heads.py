@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.search.test_effort import network_of
-from tests.soundness.campaign import network_faults
+from tests.soundness.campaign import is_caught, network_faults
 from torchabstract import Domain, lanes
 from torchabstract.search.proof.heads import Contour
 
@@ -33,4 +33,4 @@ def test_a_contour_that_lies_too_high_is_caught(monkeypatch):
     least = Contour.least
     monkeypatch.setattr(Contour, "least", lambda *parts: least(*parts) + 0.01)
     with lanes.interpreted():
-        assert any(faults("sigmoid", "sloping", seed, 3) for seed in range(8))
+        assert is_caught(lambda: (faults("sigmoid", "sloping", seed, 3) for seed in range(8)))

@@ -123,6 +123,14 @@ def check(seed, rounds=10, oracles=None):
     return [f"seed {seed} ({kind}): {fault}" for fault in faults]
 
 
+def is_caught(faults):
+    try:
+        return any(faults())
+    except AssertionError as error:  # the search's own check
+        assert "beats a bound" in str(error)
+        return True
+
+
 def main():
     oracles, found = Counter(), 0
     with suppress(KeyboardInterrupt):

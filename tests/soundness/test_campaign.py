@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.lanes.backends import recompiled
-from tests.soundness.campaign import check, network_faults
+from tests.soundness.campaign import check, is_caught, network_faults
 from tests.soundness.networks import random_case
 from torchabstract import lanes, search
 from torchabstract.activations import AnyCurve, Interval, Kink, kind_of
@@ -20,14 +20,6 @@ from torchabstract.search.proof.slopes import SlopeForms
 @pytest.mark.parametrize("seed", range(90))
 def test_random_models_give_no_violation(seed):
     assert check(seed) == []
-
-
-def _caught(faults):
-    try:
-        return any(faults())
-    except AssertionError as error:  # the search's own check
-        assert "beats a bound" in str(error)
-        return True
 
 
 def _lower_the_dual_bound(monkeypatch):
@@ -49,12 +41,12 @@ def _narrow_the_intervals(monkeypatch):
 def test_a_planted_error_is_caught(plant, monkeypatch):
     plant(monkeypatch)
     with lanes.interpreted():
-        assert any(_caught(lambda seed=seed: check(seed, rounds=5)) for seed in range(0, 300, 5))
+        assert any(is_caught(lambda seed=seed: check(seed, rounds=5)) for seed in range(0, 300, 5))
 
 
 def _caught_in(name, seed):
     """Whether a network of one curve shows a violation."""
-    return _caught(
+    return is_caught(
         lambda: network_faults(*random_case(seed, kind_of(name)), random.Random(seed), 5, Counter())
     )
 
