@@ -215,7 +215,7 @@ def rounded(values, towards):
 
 
 @mpmath.workdps(80)
-def head_failures(gain, head):
+def head_failures(gain):
     """Each pair of logits meets a cutoff just below its own change of the output.
 
     Every other pair gets the tilt whose line touches the contour at that very pair.
@@ -235,7 +235,7 @@ def head_failures(gain, head):
     objectives = [d - t * m for d, t, m in zip(changes, t, totals, strict=True)]
     low, high = rounded(totals, -math.inf) - spread, rounded(totals, math.inf) + spread * (tilt < 0.5)
     change, cutoff = rounded(changes, math.inf), rounded(exact, -math.inf)
-    *bounds, needed, turned = head(
+    *bounds, needed, turned = HEAD(
         gain, scale, first, second, change, cutoff, tilt, low, high, rounded(objectives, math.inf)
     )
     near = [bound <= cutoff + share * scale for bound, share in zip(bounds[1:], (1e-6, 2e-4), strict=True)]
@@ -250,10 +250,10 @@ def head_failures(gain, head):
 @pytest.mark.parametrize("gain", [1.0, 2.0])
 def test_a_head_keeps_every_pair_that_exceeds_the_cutoff(gain, backend):
     with backend():
-        assert head_failures(gain, HEAD) == 0
+        assert head_failures(gain) == 0
 
 
 def test_without_its_margin_a_head_does_not(monkeypatch):
     monkeypatch.setattr(heads, "ROUNDING", 0.0)
     with lanes.interpreted():
-        assert head_failures(1.0, HEAD) > 0
+        assert head_failures(1.0) > 0
